@@ -1,0 +1,1 @@
+"""Totals and folding: pure functions of a trace. Imports no torch."""

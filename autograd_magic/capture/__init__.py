@@ -1,0 +1,1 @@
+"""Observes forward ops and backward passes, and turns what it saw into a trace."""

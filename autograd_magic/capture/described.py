@@ -1,0 +1,68 @@
+"""What is known about a pass's nodes before any of them runs."""
+
+from functools import cached_property
+
+from ..engine.faults import Report, Shield
+from ..engine.live_pass import LivePass
+from ..engine.tensors import Specs
+from ..model import Location, NodeColumns, TensorSpec
+from .names import Names
+from .sites import SeenModule, Site
+
+
+class DescribedPass:
+    """Shared by all of a pass's watchers. Valid until the pass ends."""
+
+    def __init__(
+        self,
+        live: LivePass,
+        location: Location | None,
+        sites: list[Site],
+        names: Names,
+        specs: Specs,
+        report: Report,
+    ) -> None:
+        self.live = live
+        self.location = location
+        self.sites = sites
+        self.names = names
+        self.specs = specs
+        self._report = report
+
+    @cached_property
+    def columns(self) -> NodeColumns:
+        """With the columns that need no hook filled in."""
+        columns = NodeColumns.unmeasured(self.live.graph.names)
+        columns.location = [site.location for site in self.sites]
+        columns.region = [site.region for site in self.sites]
+        self._place_leaves(columns)
+        with Shield(self._report, "the names of modules and parameters"):
+            self._name(columns)
+        with Shield(self._report, "shapes and devices"):
+            columns.gradients = self._gradients()
+        return columns
+
+    def _place_leaves(self, columns: NodeColumns) -> None:
+        """A leaf's node is made by the first op that uses the leaf, so it takes that op's line."""
+        graph = self.live.graph
+        first_use: dict[int, int] = {}
+        for source, target in graph.edges:
+            number = graph.sequence_numbers[source]
+            if target in graph.leaves and number <= first_use.get(target, number):
+                first_use[target] = number
+                columns.location[target] = columns.location[source]
+
+    def _name(self, columns: NodeColumns) -> None:
+        paths: dict[SeenModule | None, str | None] = {None: None}
+        for seen in dict.fromkeys(site.module for site in self.sites):
+            if seen is not None:
+                paths[seen] = self.names.of_module(seen)
+        columns.module = [paths[site.module] for site in self.sites]
+        for index, leaf in self.live.graph.leaves.items():
+            columns.parameter[index], columns.module[index] = self.names.of_leaf(leaf)
+
+    def _gradients(self) -> list[tuple[TensorSpec | None, ...] | None]:
+        graph = self.live.graph
+        fed = set(zip((target for _, target in graph.edges), graph.edge_slots, strict=True))
+        fed.update(zip(graph.roots, graph.root_slots, strict=True))
+        return [self.specs.of_gradients(node, index, fed) for index, node in enumerate(graph.nodes)]

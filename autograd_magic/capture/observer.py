@@ -1,0 +1,140 @@
+"""Watches one thread's forward ops, to learn which line and module made each node."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import get_native_id
+from time import perf_counter_ns
+from types import FrameType
+from typing import Any
+
+from ..engine.creation import next_sequence_number
+from ..engine.faults import Report, report_fault
+from ..engine.graph import RawNode
+from ..engine.modes import LABEL_BEGINS, LABEL_ENDS, PYTHON_DISPATCH, QuietMode, Redispatcher
+from .origins import NodeTags, SequenceLog
+from .phases import PhaseClock, PhaseListener
+from .sites import NOWHERE, Site, Sites
+
+_OPTIMIZER_STEP = "Optimizer.step#"
+_NO_KEYWORDS: dict[str, Any] = {}
+
+
+@dataclass
+class Observation:
+    """What the observers of all threads share."""
+
+    sites: Sites
+    redispatcher: Redispatcher
+    phases: PhaseListener
+    report: Report
+    active: bool = True
+
+
+@dataclass
+class _CompiledCall:
+    frame_id: int
+    mode_position: int | None
+    first_unnoted: int
+    site: Site
+
+
+class ThreadObserver(QuietMode):
+    def __init__(self, shared: Observation, log: SequenceLog | NodeTags) -> None:
+        super().__init__()
+        self.shared = shared
+        self.log = log
+        self.clock = PhaseClock(get_native_id(), shared.phases)
+        self.enclosing = NOWHERE
+        """The site of the node whose backward this thread is in."""
+        self.own_ns = 0
+        self._labels: list[str] = []
+        self._region: str | None = None
+        self._compiled: list[_CompiledCall] = []
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        entered_ns = perf_counter_ns()
+        shared = self.shared
+        frame = sys._getframe(1)
+        if frame.f_code is PYTHON_DISPATCH:
+            kwargs = dict(kwargs or _NO_KEYWORDS)
+            caller = shared.redispatcher.python_caller(frame, func, args, kwargs)
+        else:
+            caller = shared.redispatcher.caller(frame)
+        if not shared.active:
+            self.take_off_after_this_call()
+            return caller(func, args, kwargs or _NO_KEYWORDS)
+
+        first = next_sequence_number()
+        called_ns = perf_counter_ns()
+        result = caller(func, args, kwargs or _NO_KEYWORDS)
+        returned_ns = perf_counter_ns()
+        try:
+            end = next_sequence_number()
+            if end != first:
+                self.log.note(first, end, self.site_at(frame), result)
+                if self.enclosing is NOWHERE:
+                    self.clock.saw_forward_op(called_ns, returned_ns)
+            elif func is LABEL_BEGINS:
+                self._label_begins(args[0])
+            elif func is LABEL_ENDS:
+                self._label_ends()
+        except Exception as error:
+            report_fault(shared.report, "the line of an op", error)
+        self.own_ns += called_ns - entered_ns + perf_counter_ns() - returned_ns
+        return result
+
+    def site_at(self, frame: FrameType) -> Site:
+        if self._compiled:
+            return self._compiled[-1].site
+        return self.shared.sites.at(frame, self._region, self.enclosing)
+
+    def custom_function_begins(self, node: RawNode, number: int, frame: FrameType) -> None:
+        self.catch_up(number)
+        self.log.note_custom(node, number, self.site_at(frame))
+        if self.enclosing is NOWHERE:
+            now = perf_counter_ns()
+            self.clock.saw_forward_op(now, now)
+
+    def cross_compiled_call(self, frame: FrameType) -> None:
+        """Steps aside for a compiled function, and gives all of its nodes the calling line."""
+        now = perf_counter_ns()
+        if self._compiled and self._compiled[-1].frame_id == id(frame):
+            self.catch_up(next_sequence_number())
+            call = self._compiled.pop()
+            if call.mode_position is not None and self.shared.active:
+                self.put_on(call.mode_position)
+            self.clock.extend_forward(now)
+        else:
+            site = self.shared.sites.at(frame, "torch.compile", self.enclosing)
+            first = next_sequence_number()
+            self.catch_up(first)
+            self._compiled.append(_CompiledCall(id(frame), self.take_off(), first, site))
+
+    def catch_up(self, end: int) -> None:
+        """Notes the nodes made so far by the compiled function that is running, if any."""
+        if self._compiled:
+            call = self._compiled[-1]
+            self.log.note(call.first_unnoted, end, call.site, None)
+            call.first_unnoted = end
+
+    def _label_begins(self, label: str) -> None:
+        self._labels.append(label)
+        if label.startswith(_OPTIMIZER_STEP):
+            self.clock.begin("optimizer", label.removeprefix(_OPTIMIZER_STEP).removesuffix(".step"))
+        self._update_region()
+
+    def _label_ends(self) -> None:
+        if self._labels and self._labels.pop().startswith(_OPTIMIZER_STEP):
+            self.clock.end()
+        self._update_region()
+
+    def _update_region(self) -> None:
+        chosen = [label for label in self._labels if not label.startswith("Optimizer.")]
+        self._region = chosen[-1] if chosen else None

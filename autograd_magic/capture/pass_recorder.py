@@ -1,0 +1,133 @@
+"""Records one pass: when and where each node ran, and what flowed into it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from threading import get_native_id
+from time import perf_counter_ns
+
+from ..engine.faults import Report, Shield, report_fault
+from ..engine.live_pass import Gradients, PassWatcher
+from ..engine.tensors import Norm, fetch, norms
+from ..model import Pass, Thread
+from .described import DescribedPass
+from .saved_memory import SavedMemory
+from .thread_identity import this_thread
+
+
+def describe_error(error: BaseException) -> str:
+    message = str(error)
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+class PassRecorder(PassWatcher):
+    def __init__(
+        self,
+        described: DescribedPass,
+        parent: Pass | None,
+        threads: dict[int, Thread],
+        origin_ns: int,
+        light: bool,
+        report: Report,
+        finished: Callable[[], object],
+    ) -> None:
+        live, graph = described.live, described.live.graph
+        self._live, self._threads, self._origin_ns = live, threads, origin_ns
+        self._light, self._report, self._finished = light, report, finished
+        count = len(graph.nodes)
+        self._starts: list[int | None] = [None] * count
+        self._ends: list[int | None] = [None] * count
+        self._ran_on: list[Thread | None] = [None] * count
+        self._norms: list[list[Norm] | None] = [None] * count
+        self._saved: SavedMemory | None = None
+        if not light:
+            with Shield(report, "saved memory"):
+                self._saved = SavedMemory(graph, described.specs)
+        caller = get_native_id()
+        self.result = Pass(
+            status="interrupted",  # Until `finish` knows better.
+            thread=threads.get(caller) or threads.setdefault(caller, this_thread()),
+            location=described.location,
+            kind="backward" if live.call.accumulates else "grad",
+            start_ns=perf_counter_ns() - origin_ns,
+            duration_ns=None,
+            columns=replace(described.columns),
+            edges=graph.edges,
+            edge_slots=graph.edge_slots,
+            roots=graph.roots,
+            parent=parent,
+            parent_node=live.parent_node if parent else None,
+            create_graph=live.call.create_graph,
+            retain_graph=live.call.retain_graph,
+        )
+        self.before_node, self.after_node = self._node_begins, self._node_ends
+
+    def _node_begins(self, index: int, gradients: Gradients) -> None:
+        native_id = get_native_id()
+        self._ran_on[index] = self._threads.get(native_id) or self._meet_thread(native_id, index)
+        if not self._light:
+            try:
+                self._norms[index] = norms(gradients)
+            except Exception as error:
+                report_fault(self._report, "a gradient's norm", error)
+        self._starts[index] = perf_counter_ns()
+
+    def _node_ends(self, index: int, gradients: Gradients) -> None:
+        self._ends[index] = perf_counter_ns()
+
+    def _meet_thread(self, native_id: int, index: int) -> Thread:
+        thread = this_thread(device=self.result.nodes[index].device, depth=self._live.depth)
+        return self._threads.setdefault(native_id, thread)
+
+    def finish(self, error: BaseException | None) -> None:
+        self._finished()
+        run, live = self.result, self._live
+        run.start_ns = live.started_ns - self._origin_ns
+        run.duration_ns = live.ended_ns - live.started_ns
+        if live.hooked:
+            self._fill_times()
+        if error is None:
+            run.status = "completed"
+        else:
+            run.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            run.stopped_at = self._unfinished_node()
+            run.error = describe_error(error)
+        if self._saved is not None:
+            run.columns.saved_bytes = self._saved.bytes_by_node
+            run.saved = self._saved.storages(run.columns.end_ns, live.call.retain_graph)
+        with Shield(self._report, "gradient norms"):
+            self._fill_norms()
+
+    def _fill_times(self) -> None:
+        columns, origin = self.result.columns, self._origin_ns
+        columns.thread = list(self._ran_on)
+        columns.ran = [thread is not None for thread in self._ran_on]
+        columns.start_ns = [None if time is None else time - origin for time in self._starts]
+        columns.end_ns = [None if time is None else time - origin for time in self._ends]
+        own = self._live.own_ns
+        columns.duration_ns = [
+            None if start is None or end is None else max(0, end - start - own.get(index, 0))
+            for index, (start, end) in enumerate(zip(self._starts, self._ends, strict=True))
+        ]
+
+    def _unfinished_node(self) -> int | None:
+        unfinished = [
+            (start, index)
+            for index, (start, end) in enumerate(zip(self._starts, self._ends, strict=True))
+            if start is not None and end is None
+        ]
+        return min(unfinished)[1] if unfinished else None
+
+    def _fill_norms(self) -> None:
+        pending, self._norms = self._norms, [None] * len(self._norms)
+        numbers = iter(fetch([norm for parts in pending if parts for norm in parts]))
+        self.result.columns.grad_norm = [
+            _combined(list(islice(numbers, len(parts)))) if parts else None for parts in pending
+        ]
+
+
+def _combined(parts: list[float]) -> float:
+    if len(parts) == 1:
+        return parts[0]
+    return math.nan if any(map(math.isnan, parts)) else math.hypot(*parts)

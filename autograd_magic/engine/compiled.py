@@ -1,0 +1,98 @@
+"""Stays out of the way of `torch.compile`, which must see the process as it is untraced."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import FrameType, ModuleType
+from typing import Any, TypeVar
+
+import torch
+
+from .patches import Patches
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_DYNAMO = "torch._dynamo.eval_frame"
+
+
+def _skipped(function: Function, *, with_callees: bool) -> Function:
+    dynamo: Any = torch._C._dynamo.eval_frame
+    actions = dynamo._FrameAction
+    callees = actions.SKIP if with_callees else actions.DEFAULT
+    strategy = dynamo._FrameExecStrategy(actions.SKIP, callees)
+    dynamo.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+def never_compiled(function: Function) -> Function:
+    """Dynamo tries every frame that runs under a compiled function: not this, nor its callees."""
+    return _skipped(function, with_callees=True)
+
+
+def not_compiled_itself(function: Function) -> Function:
+    """As `never_compiled`, for a function that calls back into the user's code."""
+    return _skipped(function, with_callees=False)
+
+
+def is_being_traced_by_compiler() -> bool:
+    """AOTAutograd calls the engine on fake tensors to build its backward graph."""
+    keys = torch._C._TorchDispatchModeKey
+    tracing = torch._guards.TracingContext.try_get()
+    return tracing is not None or torch._C._get_dispatch_mode(keys.PROXY) is not None
+
+
+def compiled_autograd_is_on() -> bool:
+    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    return bool(getattr(module, "compiled_autograd_enabled", False))
+
+
+def is_compiled_node(name: str) -> bool:
+    return name == "CompiledFunctionBackward"
+
+
+class _ImportWatcher:
+    """Dynamo takes a second to import, so we wait for whoever needs it."""
+
+    def __init__(self, loaded: Callable[[ModuleType], None]) -> None:
+        self._loaded = loaded
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == _DYNAMO else None
+        if spec is not None:
+            loader: Any = spec.loader
+
+            def exec_module(module: ModuleType) -> None:
+                del loader.exec_module
+                loader.exec_module(module)
+                self._loaded(module)
+
+            loader.exec_module = exec_module
+        return spec
+
+
+def watch_compiled_calls(patches: Patches, crossing: Callable[[FrameType], None]) -> None:
+    """Calls `crossing` with the same frame on the way into and out of each compiled function."""
+
+    def watch(dynamo: Any) -> None:
+        switch = dynamo._maybe_set_eval_frame
+
+        def switch_and_tell(callback: object) -> object:
+            frame = sys._getframe(1)
+            if frame.f_code.co_name == "compile_wrapper":
+                crossing(frame)
+            return switch(callback)
+
+        patches.set(dynamo, "_maybe_set_eval_frame", switch_and_tell)
+
+    if _DYNAMO in sys.modules:
+        watch(sys.modules[_DYNAMO])
+        return
+    watcher = _ImportWatcher(watch)
+
+    def stop_watching() -> None:
+        if watcher in sys.meta_path:
+            sys.meta_path.remove(watcher)
+
+    sys.meta_path.insert(0, watcher)
+    patches.on_undo(stop_watching)

@@ -1,0 +1,72 @@
+"""The graph behind a call of the engine, walked without recursion."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+from .deep_graphs import SAFE_DEPTH, make_safe_to_free
+
+RawNode = Any
+"""One of torch's own nodes. They share no base class."""
+
+_LEAF = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+
+
+def is_custom(node: RawNode) -> bool:
+    return isinstance(node, BackwardCFunction)
+
+
+def _root_edge(root: object) -> tuple[RawNode, int] | None:
+    if isinstance(root, GradientEdge):
+        return root.node, root.output_nr
+    with torch._C.DisableTorchFunction():
+        if not isinstance(root, torch.Tensor) or not root.requires_grad:
+            return None  # The engine will say what is wrong with it.
+        with torch.enable_grad(), torch._C._DisableTorchDispatch():
+            return root.grad_fn or get_gradient_edge(root).node, root.output_nr
+
+
+class Graph:
+    """Holds torch's nodes, so it must not outlive its pass."""
+
+    def __init__(self, roots: Iterable[object] = ()) -> None:
+        starts = dict(edge for edge in map(_root_edge, roots) if edge is not None)
+        self.nodes: list[RawNode] = list(starts)
+        self.index: dict[RawNode, int] = {node: index for index, node in enumerate(starts)}
+        self.roots = list(range(len(starts)))
+        self.root_slots = list(starts.values())
+        self.edges: list[tuple[int, int]] = []
+        self.edge_slots: list[int] = []
+        try:
+            self._walk()
+        finally:
+            if len(self.nodes) > SAFE_DEPTH:
+                for node in self.nodes:
+                    make_safe_to_free(node)
+        self.sequence_numbers: list[int] = [node._sequence_nr() for node in self.nodes]
+        shared: dict[str, str] = {}
+        self.names = [shared.setdefault(name, name) for name in (n.name() for n in self.nodes)]
+        self.leaves: dict[int, torch.Tensor] = {
+            index: node.variable for index, node in enumerate(self.nodes) if type(node) is _LEAF
+        }
+
+    def _walk(self) -> None:
+        nodes, index, edges, slots = self.nodes, self.index, self.edges, self.edge_slots
+        for source, node in enumerate(nodes):
+            for child, slot in node.next_functions:
+                if child is None:
+                    continue
+                target = index.get(child)
+                if target is None:
+                    target = index[child] = len(nodes)
+                    nodes.append(child)
+                edges.append((source, target))
+                slots.append(slot)
+
+    def release(self) -> None:
+        self.index.clear()
+        self.leaves.clear()
+        self.nodes.clear()

@@ -1,0 +1,150 @@
+"""A pass while it runs, with the one pair of hooks on each of its nodes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter_ns
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .compiled import never_compiled
+from .faults import Report, report_fault
+from .graph import Graph
+
+Gradients = Sequence[Tensor | None]
+NodeCallback = Callable[[int, Gradients], None]
+
+_current_task = torch._C._current_graph_task_id
+_current_node = torch._C._current_autograd_node
+# The engine copies this slot of thread-local state to whichever thread runs a node.
+_SLOT = "autograd_magic.pass"
+
+
+@dataclass(frozen=True)
+class EngineCall:
+    """The arguments of `run_backward`."""
+
+    roots: Sequence[object]
+    retain_graph: bool
+    create_graph: bool
+    inputs: Sequence[object]
+    accumulates: bool
+
+    @classmethod
+    def parse(
+        cls,
+        tensors: Sequence[object],
+        grad_tensors: object,
+        keep_graph: bool,
+        create_graph: bool,
+        inputs: Sequence[object] | None = None,
+        allow_unreachable: bool = False,
+        accumulate_grad: bool = False,
+    ) -> "EngineCall":
+        return cls(
+            tensors, bool(keep_graph), bool(create_graph), inputs or (), bool(accumulate_grad)
+        )
+
+
+class PassWatcher:
+    """What tracing, the safe stop, the crash record and the debugger each plug into a pass.
+
+    The node callbacks run on the node's own thread, with its index in the graph. An `Exception`
+    from one becomes a notice; a `BaseException` stops the pass.
+    """
+
+    before_node: NodeCallback | None = None
+    after_node: NodeCallback | None = None
+
+    def finish(self, error: BaseException | None) -> None:
+        """Runs on the calling thread once the engine has returned or raised."""
+
+
+def current_pass() -> "LivePass | None":
+    run: LivePass | None = None
+    if torch._C._is_key_in_tls(_SLOT):
+        run = torch._C._get_obj_in_tls(_SLOT)
+    return run
+
+
+def is_inside_engine() -> bool:
+    return _current_task() != -1
+
+
+class LivePass:
+    def __init__(self, call: EngineCall, graph: Graph, report: Report) -> None:
+        self.call = call
+        self.graph = graph
+        self.parent = current_pass()
+        self.parent_node: int | None = (
+            self.parent.graph.index.get(_current_node()) if self.parent else None
+        )
+        self.depth: int = self.parent.depth + 1 if self.parent else 0
+        self.hooked = False
+        self.started_ns = self.ended_ns = perf_counter_ns()
+        self.own_ns: dict[int, int] = {}
+        """For each node with our work inside it, how long that took."""
+        self.hooks_ns = 0
+        self._report = report
+        self._task: int | None = None
+        self._handles: list[Any] = []
+
+    def add_own_time(self, index: int, duration_ns: int) -> None:
+        self.own_ns[index] = self.own_ns.get(index, 0) + duration_ns
+
+    def attach(self, watchers: Sequence[PassWatcher]) -> None:
+        """The last watcher is the one nearest to the node, on both sides."""
+        before = self._hook([w.before_node for w in watchers if w.before_node])
+        after = self._hook([w.after_node for w in reversed(watchers) if w.after_node])
+        keep = self._handles.append
+        for node in self.graph.nodes:
+            keep(node.register_prehook(before))
+            keep(node.register_hook(after))
+        self.hooked = True
+
+    def detach(self) -> None:
+        while self._handles:
+            self._handles.pop().remove()
+
+    def enter(self) -> None:
+        torch._C._stash_obj_in_tls(_SLOT, self)
+        self.started_ns = perf_counter_ns()
+
+    def exit(self) -> None:
+        self.ended_ns = perf_counter_ns()
+        if self.parent is None:
+            torch._C._remove_obj_from_tls(_SLOT)
+        else:
+            torch._C._stash_obj_in_tls(_SLOT, self.parent)
+
+    def _claims_task(self) -> bool:
+        """Nested and concurrent passes share nodes, and so fire each other's hooks."""
+        if self._task is None and current_pass() is self:
+            self._task = _current_task()
+            return True
+        return False
+
+    def _hook(self, callbacks: Sequence[NodeCallback]) -> Callable[..., None]:
+        index_of = self.graph.index
+
+        @never_compiled
+        def hook(gradients: Gradients, _incoming: object = None) -> None:
+            if _current_task() != self._task and not self._claims_task():
+                return
+            index = index_of.get(_current_node())
+            if index is None:
+                return  # A device thread can still be in a node after a failed pass has returned.
+            for callback in callbacks:
+                try:
+                    callback(index, gradients)
+                except Exception as error:
+                    report_fault(self._report, "a node", error)
+
+        @never_compiled
+        def timed_hook(gradients: Gradients, _incoming: object = None) -> None:
+            began = perf_counter_ns()
+            hook(gradients)
+            self.hooks_ns += perf_counter_ns() - began
+
+        return hook if self.parent is None else timed_hook

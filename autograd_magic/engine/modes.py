@@ -1,0 +1,142 @@
+"""Keeps a torch function mode on a thread's stack without the user's code being able to tell."""
+
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from .patches import Patches
+from .stand_ins import Caller, stand_in_for
+
+PYTHON_DISPATCH: CodeType = torch.overrides.handle_torch_function.__code__
+LABEL_BEGINS = torch.ops.profiler._record_function_enter_new
+LABEL_ENDS = torch.ops.profiler._record_function_exit._RecordFunction
+
+_stack_size = torch._C._len_torch_function_stack
+_mode_at = torch._C._get_function_stack_at
+_push = torch._C._push_on_torch_function_stack
+_pop = torch._C._pop_torch_function_stack
+
+# nn.Softmax has the deepest `stacklevel` in torch: three frames above the function.
+_WARNING_DEPTH = 3
+
+
+class QuietMode(TorchFunctionMode):
+    """A mode that can be put on and taken off this thread's stack wherever it is in it."""
+
+    def put_on(self, position: int | None = None) -> None:
+        above = [] if position is None else [_pop() for _ in range(_stack_size() - position)]
+        for mode in (self, *reversed(above)):
+            _push(mode)
+
+    def take_off(self) -> int | None:
+        """Returns the position that it had, or `None` if it was not on."""
+        for position in range(_stack_size()):
+            if _mode_at(position) is self:
+                above = [_pop() for _ in range(_stack_size() - position)][:-1]
+                for mode in reversed(above):
+                    _push(mode)
+                return position
+        return None
+
+    def take_off_after_this_call(self) -> None:
+        """Torch puts a mode back after calling it, so only a later event can take it off."""
+
+        def try_again(frame: FrameType, event: str, arg: object) -> None:
+            if self.take_off() is not None:
+                sys.setprofile(None)
+
+        if sys.getprofile() is None:
+            sys.setprofile(try_again)
+
+
+class Redispatcher:
+    """Calls an intercepted function as if nothing had come between it and its caller."""
+
+    def __init__(self) -> None:
+        # Keys hold ids, since hashing a code object is slow. `_codes` keeps those ids taken.
+        self._callers: dict[tuple[int, ...], Caller] = {}
+        self._codes: list[CodeType] = []
+        self._dropped: dict[CodeType, tuple[str, ...]] = {}
+
+    def caller(self, frame: FrameType) -> Caller:
+        key = id(frame.f_code), frame.f_lasti
+        return self._callers.get(key) or self._remember(key, frame, 1)
+
+    def python_caller(
+        self, dispatch: FrameType, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Caller:
+        """For a function written in Python, which has already run up to its dispatch line."""
+        first_run = _frame_running(func, dispatch)
+        if first_run is None:
+            return self.caller(dispatch)
+        for name in self._dropped_arguments(first_run.f_code, args, kwargs):
+            kwargs.setdefault(name, first_run.f_locals[name])
+        key: tuple[int, ...] = (0,)
+        frame = first_run.f_back
+        for _ in range(_WARNING_DEPTH):
+            if frame is not None:
+                key += id(frame.f_code), frame.f_lasti
+                frame = frame.f_back
+        return self._callers.get(key) or self._remember(key, first_run.f_back, _WARNING_DEPTH)
+
+    def _remember(self, key: tuple[int, ...], frame: FrameType | None, depth: int) -> Caller:
+        caller = self._callers[key] = stand_in_for(frame, depth)
+        for _ in range(depth):
+            if frame is not None:
+                self._codes.append(frame.f_code)
+                frame = frame.f_back
+        return caller
+
+    def _dropped_arguments(
+        self, code: CodeType, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[str, ...]:
+        """Some functions forget an argument when they dispatch: `l1_loss` loses its `weight`."""
+        if code not in self._dropped:
+            names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            unnamed = names[min(len(args), code.co_argcount) :]
+            # `backward` has by now turned its deprecated `grad_variables` into `grad_tensors`.
+            self._dropped[code] = tuple(set(unnamed) - {*kwargs, "grad_variables"})
+        return self._dropped[code]
+
+
+def _frame_running(func: Any, dispatch: FrameType) -> FrameType | None:
+    code = getattr(func, "__code__", None)
+    frame = dispatch.f_back
+    for _ in range(3):  # Some functions dispatch from a helper or two.
+        if frame is None or frame.f_code is code:
+            return frame
+        frame = frame.f_back
+    return None
+
+
+def _has_other_torch_function(tensors: Any) -> bool:
+    modes = [_mode_at(position) for position in range(_stack_size())]
+    ours = [(mode, mode.take_off()) for mode in modes if isinstance(mode, QuietMode)]
+    try:
+        return bool(torch._C._has_torch_function(tensors))
+    finally:
+        for mode, position in reversed(ours):
+            mode.put_on(position)
+
+
+class _OverridesModule(ModuleType):
+    @property
+    def has_torch_function(self) -> Callable[[Any], bool]:
+        # Imports, Dynamo and TorchScript keep what they fetch, so they get torch's own function.
+        if sys._getframe(1).f_code.co_name == "forward":
+            return _has_other_torch_function
+        function: Callable[[Any], bool] = vars(self)["has_torch_function"]
+        return function
+
+    @has_torch_function.setter
+    def has_torch_function(self, function: Callable[[Any], bool]) -> None:
+        vars(self)["has_torch_function"] = function
+
+
+def keep_fast_paths(patches: Patches) -> None:
+    """`nn.Transformer*` leave their fused kernels, and change their numbers, if they see a mode."""
+    patches.set_class(torch.overrides, _OverridesModule)

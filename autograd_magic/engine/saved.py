@@ -1,0 +1,96 @@
+"""The tensors that nodes saved for backward, read without unpacking them.
+
+`_saved_*` would run the user's unpack hooks and recompute checkpoints; `_raw_saved_*` does not.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .graph import RawNode
+from .tensors import runs_user_code, without_transforms
+
+# These wrap C++ code whose saved tensors Python cannot reach.
+_OPAQUE_TYPES = ("CppFunction", "CopySlices")
+_attributes: dict[type, tuple[str, ...]] = {}
+
+
+class Unreadable(Exception):
+    """The node holds something that we cannot size."""
+
+
+def _saved_attributes(node: RawNode) -> tuple[str, ...]:
+    kind = type(node)
+    if kind.__name__ in _OPAQUE_TYPES:
+        raise Unreadable
+    if isinstance(node, torch.autograd.function.BackwardCFunction):
+        return ("_raw_saved_tensors",)
+    if kind not in _attributes:
+        _attributes[kind] = tuple(name for name in dir(kind) if name.startswith("_raw_saved_"))
+    return _attributes[kind]
+
+
+def _tensors_in(packed: object) -> Iterator[Tensor]:
+    """What a pack hook returned can be anything."""
+    if isinstance(packed, Tensor):
+        yield packed
+    elif isinstance(packed, tuple | list):
+        for item in packed:
+            yield from _tensors_in(item)
+    elif not (
+        isinstance(packed, str | int | float | torch.device | torch.dtype | None)
+        or type(packed).__module__ == "torch.utils.checkpoint"  # Its placeholders hold nothing.
+    ):
+        raise Unreadable
+
+
+def saved_tensors(node: RawNode) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    for attribute in _saved_attributes(node):
+        try:
+            slots = getattr(node, attribute)
+        except RuntimeError:
+            continue  # Freed by an earlier pass.
+        for slot in slots if type(slots) is tuple else (slots,):
+            packed = None if slot is None else slot.data
+            if type(packed) is Tensor:
+                tensors.append(packed)
+            elif packed is not None:
+                tensors += _tensors_in(packed)
+    return tensors
+
+
+def is_parameter(tensor: Tensor) -> bool:
+    """True also for views of one, for frozen ones, and for plain leaves that are trained."""
+    base = tensor._base if tensor._base is not None else tensor
+    return isinstance(base, torch.nn.Parameter) or (base.requires_grad and base.is_leaf)
+
+
+def _parts(tensor: Any) -> list[Tensor]:
+    tensor = without_transforms(tensor)
+    if runs_user_code(tensor):
+        if not hasattr(tensor, "__tensor_flatten__"):
+            raise Unreadable
+        inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        return [part for item in inner if isinstance(item, Tensor) for part in _parts(item)]
+    if tensor.layout is torch.strided:
+        return [tensor]
+    tensor = tensor.detach()
+    if tensor.is_sparse:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    raise Unreadable
+
+
+def storages(tensor: Tensor) -> list[tuple[int, int]]:
+    """The identity and size of each block of memory behind the tensor."""
+    try:
+        blocks = [part.untyped_storage() for part in _parts(tensor)]
+    except NotImplementedError:
+        raise Unreadable from None
+    return [(block._cdata, int(block.nbytes())) for block in blocks]

@@ -1,0 +1,164 @@
+"""Reads tensors of every kind without the user's modes, subclasses or profiler noticing."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+
+from ..model import TensorSpec
+from .graph import RawNode
+
+unobserved = torch._C.DisableTorchFunction
+_functorch = torch._C._functorch
+_SUMMED_AS_THEY_ARE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_SMALLEST_EXACT_NORM = 1e-15  # Below this, squares underflow in single precision.
+
+Norm = float | Tensor
+"""A tensor while it is still on its accelerator."""
+
+
+class Specs:
+    """Describes tensors, with one shared object for each distinct description."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, ...], tuple[TensorSpec]] = {}
+
+    def _single(self, source: Any) -> tuple[TensorSpec]:
+        key: tuple[Any, ...]
+        try:
+            key = (tuple(source.shape), source.dtype, source.device)
+            known = self._known.get(key)
+        except (RuntimeError, TypeError):  # Nested and symbolic shapes.
+            key, known = (None, source.dtype, source.device), None
+        if known is None:
+            shape, dtype, device = key
+            if shape is not None and any(type(size) is not int for size in shape):
+                shape = None
+            name = str(dtype).removeprefix("torch.")
+            known = self._known[key] = (TensorSpec(shape, name, str(device), dtype.itemsize),)
+        return known
+
+    def of(self, tensor: Tensor) -> TensorSpec:
+        return self._single(tensor)[0]
+
+    def of_gradients(
+        self, node: RawNode, index: int, fed: set[tuple[int, int]]
+    ) -> tuple[TensorSpec | None, ...]:
+        """What the engine expects in each slot. `fed` has the (index, slot) pairs that get one."""
+        slots = node._input_metadata
+        if len(slots) == 1:
+            return self._single(slots[0])
+        return tuple(
+            self._single(slot)[0] if (index, number) in fed or _is_real(slot) else None
+            for number, slot in enumerate(slots)
+        )
+
+
+def _is_real(slot: Any) -> bool:
+    """An output that takes no gradient gets a slot that looks like a CPU scalar."""
+    return bool(slot.is_nested_tensor or len(slot.shape) > 0 or slot.device.type != "cpu")
+
+
+def runs_user_code(tensor: Tensor) -> bool:
+    """Whether an op on it would call a `__torch_dispatch__` that is not simply a device's own."""
+    return (
+        type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+        and tensor.device.type != torch._C._get_privateuse1_backend_name()
+    )
+
+
+def without_transforms(tensor: Tensor) -> Tensor:
+    while _functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def is_watched() -> bool:
+    """Whether this thread's ops go anywhere but straight to their kernels."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._autograd._profiler_enabled()
+    )
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """Hides the block's ops from dispatch modes, `torch.func` and the profiler."""
+    modes = torch.utils._python_dispatch
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(unobserved())
+        stack.enter_context(torch._C._DisableFuncTorch())
+        if torch._C._len_torch_dispatch_stack():
+            stack.enter_context(modes._disable_current_modes())
+        if torch._C._autograd._profiler_enabled():
+            torch._C._autograd._enable_record_function(False)
+            stack.callback(torch._C._autograd._enable_record_function, True)
+        yield
+
+
+def dense_values(tensor: Tensor) -> Tensor | None:
+    """Its numbers as an ordinary detached tensor, or `None` if it has no one set to read."""
+    while _functorch.is_gradtrackingtensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    if _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor):
+        return None
+    if tensor.layout is torch.jagged:
+        tensor = tensor._values  # type: ignore[assignment]
+    if tensor.is_meta or runs_user_code(tensor):
+        return None
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if tensor.is_mkldnn:
+        return tensor.to_dense()
+    if tensor.is_sparse:
+        return tensor.coalesce().values()
+    return tensor.values() if tensor.is_nested or tensor.layout is not torch.strided else tensor
+
+
+def _norm(values: Tensor) -> Norm:
+    if values.dtype not in _SUMMED_AS_THEY_ARE:
+        values = values.to(torch.complex64 if values.is_complex() else torch.float32)
+    norm: Tensor = vector_norm(values)
+    if not values.is_cpu:
+        return norm
+    number: float = norm.item()
+    if _SMALLEST_EXACT_NORM < number < math.inf or number != number or not values.numel():
+        return number
+    largest: float = vector_norm(values, math.inf).item()
+    if largest in (0, math.inf):
+        return largest
+    scaled = values.to(torch.complex128 if values.is_complex() else torch.float64) / largest
+    return largest * float(vector_norm(scaled))
+
+
+def norms(gradients: Sequence[Tensor | None]) -> list[Norm] | None:
+    """The L2 norm of each defined gradient, or `None` if one of them cannot be read."""
+    results = []
+    with unwatched() if is_watched() else unobserved():
+        for gradient in gradients:
+            if gradient is not None:
+                values = dense_values(gradient)
+                if values is None:
+                    return None
+                results.append(_norm(values))
+    return results or None
+
+
+def fetch(pending: Sequence[Norm]) -> list[float]:
+    """Brings norms to the host with one transfer for each device."""
+    groups: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = {}
+    numbers = [0.0 if isinstance(norm, Tensor) else norm for norm in pending]
+    with unwatched():
+        for position, norm in enumerate(pending):
+            if isinstance(norm, Tensor):
+                groups.setdefault((norm.device, norm.dtype), {})[position] = norm
+        for group in groups.values():
+            fetched = torch.stack(list(group.values())).cpu().tolist()
+            for position, number in zip(group, fetched, strict=True):
+                numbers[position] = number
+    return numbers

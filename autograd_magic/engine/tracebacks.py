@@ -1,0 +1,66 @@
+"""Takes our frames out of tracebacks, so that they read as they do untraced."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import CodeType, TracebackType
+
+from .stand_ins import is_stand_in
+
+_PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
+
+
+def is_our_file(file: str) -> bool:
+    return file.startswith(_PACKAGE)
+
+
+def is_ours(code: CodeType) -> bool:
+    return is_our_file(code.co_filename) or is_stand_in(code)
+
+
+def entries(tb: TracebackType | None) -> list[TracebackType]:
+    found = []
+    while tb is not None:
+        found.append(tb)
+        tb = tb.tb_next
+    return found
+
+
+def linked(chain: list[TracebackType]) -> TracebackType | None:
+    tb = None
+    for entry in reversed(chain):
+        tb = TracebackType(tb, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return tb
+
+
+def without_our_frames(chain: list[TracebackType]) -> list[TracebackType]:
+    kept: list[TracebackType] = []
+    for entry in chain:
+        code = entry.tb_frame.f_code
+        if not is_ours(code):
+            kept.append(entry)
+        elif kept and kept[-1].tb_frame.f_code.co_name == "handle_torch_function":
+            del kept[-2:]  # The function came to us through these two, and is about to rerun.
+    return kept
+
+
+def _related(error: BaseException) -> Iterator[BaseException]:
+    seen, pending = set(), [error]
+    while pending:
+        current = pending.pop()
+        if id(current) not in seen:
+            seen.add(id(current))
+            yield current
+            group = getattr(current, "exceptions", None)
+            members = group if isinstance(group, tuple) else ()
+            others = (current.__cause__, current.__context__, *members)
+            pending += [other for other in others if isinstance(other, BaseException)]
+
+
+def clean(
+    error: BaseException,
+    select: Callable[[list[TracebackType]], list[TracebackType]] = without_our_frames,
+) -> None:
+    """Rewrites the traceback of the exception and of all that it is chained to."""
+    for member in _related(error):
+        BaseException.with_traceback(member, linked(select(entries(member.__traceback__))))

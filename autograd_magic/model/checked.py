@@ -1,0 +1,105 @@
+"""Reads values out of untrusted JSON, and names the place of any that is wrong."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from .errors import TraceFileError
+
+Value = TypeVar("Value")
+Reader = Callable[[Any], Value]
+
+
+class BadValue(TraceFileError):
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.path = ""
+
+    def __str__(self) -> str:
+        return f"{self.path.lstrip('.') or 'the document'} {self.args[0]}"
+
+    def inside(self, step: str) -> "BadValue":
+        self.path = step + self.path
+        return self
+
+
+def unexpected(value: object, expected: str) -> BadValue:
+    return BadValue(f"should be {expected}, but is {value!r:.40}")
+
+
+def _exactly(kind: type[Value], description: str) -> Reader[Value]:
+    def read(value: Any) -> Value:
+        if type(value) is not kind:
+            raise unexpected(value, description)
+        return value
+
+    return read
+
+
+text = _exactly(str, "text")
+integer = _exactly(int, "a whole number")
+boolean = _exactly(bool, "true or false")
+_array = _exactly(list, "a list")
+_object = _exactly(dict, "an object")
+
+
+def number(value: Any) -> float:
+    if type(value) not in (int, float) and value not in ("nan", "inf", "-inf"):
+        raise unexpected(value, "a number")
+    return float(value)
+
+
+def optional(read: Reader[Value]) -> Reader[Value | None]:
+    return lambda value: None if value is None else read(value)
+
+
+def one_of(choices: Sequence[str]) -> Reader[Any]:
+    def read(value: Any) -> Any:
+        if value not in choices:
+            raise unexpected(value, "one of " + ", ".join(choices))
+        return value
+
+    return read
+
+
+def row_of(table: Sequence[Value]) -> Reader[Value]:
+    def read(value: Any) -> Value:
+        if type(value) is not int or not 0 <= value < len(table):
+            raise unexpected(value, f"an index below {len(table)}")
+        return table[value]
+
+    return read
+
+
+def list_of(read: Reader[Value], length: int | None = None) -> Reader[list[Value]]:
+    def read_all(value: Any) -> list[Value]:
+        items = _array(value)
+        if length is not None and len(items) != length:
+            raise BadValue(f"should have {length} entries, but has {len(items)}")
+        results: list[Value] = []
+        try:
+            for item in items:
+                results.append(read(item))
+        except BadValue as error:
+            raise error.inside(f"[{len(results)}]") from None
+        return results
+
+    return read_all
+
+
+def field(value: Any, name: str, read: Reader[Value]) -> Value:
+    members = _object(value)
+    try:
+        if name not in members:
+            raise BadValue("is missing")
+        return read(members[name])
+    except BadValue as error:
+        raise error.inside(f".{name}") from None
+
+
+def dict_of(read: Reader[Value]) -> Reader[dict[str, Value]]:
+    return lambda value: {name: field(value, name, read) for name in _object(value)}
+
+
+def record(build: Callable[..., Value], **readers: Reader[Any]) -> Reader[Value]:
+    """Reads an object's members into the like-named arguments of `build`."""
+    return lambda value: build(**{name: field(value, name, read) for name, read in readers.items()})

@@ -1,0 +1,170 @@
+"""Turns a JSON document back into a trace, checking every value on the way."""
+
+from typing import Any, get_args
+
+from .checked import (
+    Reader,
+    boolean,
+    dict_of,
+    field,
+    integer,
+    list_of,
+    number,
+    one_of,
+    optional,
+    record,
+    row_of,
+    text,
+)
+from .encode import FORMAT_NAME, FORMAT_VERSION
+from .errors import TraceFileError
+from .passes import NodeColumns, Pass, SavedStorage, Status
+from .records import Finding, Location, Phase, PhaseKind, Role, Severity, TensorSpec, Thread
+from .trace_data import TraceData
+
+
+def _tuple_of(read: Reader[Any]) -> Reader[tuple[Any, ...]]:
+    read_list = list_of(read)
+    return lambda value: tuple(read_list(value))
+
+
+_thread = record(
+    Thread, native_id=integer, name=text, role=one_of(get_args(Role)), device=optional(text)
+)
+_location = record(Location, file=text, line=integer, text=optional(text), cell=optional(integer))
+_spec = record(
+    TensorSpec, shape=optional(_tuple_of(integer)), dtype=text, device=text, item_bytes=integer
+)
+
+
+class _Decoder:
+    def __init__(self, document: Any) -> None:
+        self.threads = field(document, "threads", list_of(_thread))
+        self.thread = row_of(self.threads)
+        self.location = row_of(field(document, "locations", list_of(_location)))
+        self.spec = row_of(field(document, "specs", list_of(_spec)))
+        self.string = row_of(field(document, "strings", list_of(text)))
+        self.earlier_passes: list[Pass] = []
+
+    def nodes(self, value: Any) -> NodeColumns:
+        names = field(value, "name", list_of(self.string))
+        readers: dict[str, Reader[Any]] = {
+            "ran": boolean,
+            "thread": self.thread,
+            "start_ns": integer,
+            "end_ns": integer,
+            "duration_ns": integer,
+            "device_ns": integer,
+            "gradients": _tuple_of(optional(self.spec)),
+            "location": self.location,
+            "module": self.string,
+            "parameter": self.string,
+            "region": self.string,
+            "grad_norm": number,
+            "saved_bytes": integer,
+        }
+        columns = {
+            name: field(value, name, list_of(optional(read), len(names)))
+            for name, read in readers.items()
+        }
+        return NodeColumns(name=names, **columns)
+
+    def edges(self, value: Any, columns: NodeColumns) -> tuple[list[tuple[int, int]], list[int]]:
+        node = row_of(range(len(columns.name)))
+        sources = field(value, "source", list_of(node))
+        targets = field(value, "target", list_of(node, len(sources)))
+        gradients = (columns.gradients[target] for target in targets)
+
+        def slot(value: Any) -> int:
+            specs = next(gradients)
+            return integer(value) if specs is None else row_of(range(len(specs)))(value)
+
+        slots = field(value, "slot", list_of(slot, len(sources)))
+        return list(zip(sources, targets, strict=True)), slots
+
+    def one_pass(self, value: Any) -> Pass:
+        columns = field(value, "nodes", self.nodes)
+        node = row_of(range(len(columns.name)))
+        edges, slots = field(value, "edges", lambda edges: self.edges(edges, columns))
+        parent = field(value, "parent", optional(row_of(self.earlier_passes)))
+        storage = record(
+            SavedStorage, node=node, nbytes=integer, spec=self.spec, released_ns=optional(integer)
+        )
+        details: dict[str, Any] = record(
+            dict,
+            status=one_of(get_args(Status)),
+            kind=one_of(("backward", "grad")),
+            thread=self.thread,
+            location=optional(self.location),
+            parent_node=optional(row_of(range(len(parent.nodes) if parent else 0))),
+            start_ns=integer,
+            duration_ns=optional(integer),
+            create_graph=optional(boolean),
+            retain_graph=optional(boolean),
+            error=optional(text),
+            stopped_at=optional(node),
+            roots=list_of(node),
+            saved=optional(list_of(storage)),
+        )(value)
+        run = Pass(columns=columns, edges=edges, edge_slots=slots, parent=parent, **details)
+        self.earlier_passes.append(run)
+        return run
+
+    def trace(self, document: Any) -> TraceData:
+        phase = record(
+            Phase,
+            kind=one_of(get_args(PhaseKind)),
+            thread=self.thread,
+            start_ns=integer,
+            duration_ns=integer,
+            label=optional(text),
+        )
+        finding = record(
+            Finding,
+            kind=text,
+            severity=one_of(get_args(Severity)),
+            location=optional(self.location),
+            message=text,
+            fix=text,
+            related=dict_of(self.location),
+        )
+        return record(
+            TraceData,
+            passes=list_of(self.one_pass),
+            threads=lambda _: self.threads,
+            findings=list_of(finding),
+            environment=dict_of(optional(text)),
+            phases=list_of(phase),
+            notices=list_of(text),
+            sources=dict_of(text),
+            main_file=optional(text),
+            duration_ns=optional(integer),
+            light=boolean,
+            error=optional(text),
+        )(document)
+
+
+def _what_it_is(document: Any) -> str:
+    keys = document.keys() if isinstance(document, dict) else ()
+    if "traceEvents" in keys:
+        return "it is a Perfetto or Chrome trace, which opens at ui.perfetto.dev"
+    if "nbformat" in keys:
+        return "it is a notebook"
+    return f'it is JSON without the mark "format": "{FORMAT_NAME}"'
+
+
+def decode(document: Any) -> TraceData:
+    if not isinstance(document, dict) or document.get("format") != FORMAT_NAME:
+        raise TraceFileError(f"not an autograd_magic trace: {_what_it_is(document)}")
+    try:
+        version = field(document, "version", integer)
+        if version == FORMAT_VERSION:
+            return _Decoder(document).trace(document)
+    except TraceFileError as error:
+        raise TraceFileError(f"the trace is damaged: {error}") from None
+    if version > FORMAT_VERSION:
+        raise TraceFileError(
+            f"the trace has format version {version}, which is newer than this autograd_magic "
+            f"reads (up to {FORMAT_VERSION}). Upgrade autograd_magic to open it"
+        )
+    raise TraceFileError(f"the trace is damaged: there is no format version {version}")

@@ -1,0 +1,126 @@
+"""Turns a trace into the JSON document of `docs/trace-format.md`."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import asdict
+from typing import Any, Generic, TypeVar
+
+from .passes import NodeColumns, Pass
+from .records import Finding, Location, Phase, TensorSpec, Thread
+from .trace_data import TraceData
+
+FORMAT_NAME = "autograd_magic.trace"
+FORMAT_VERSION = 1
+
+Json = dict[str, Any]
+Item = TypeVar("Item", bound=Hashable)
+
+
+class _Table(Generic[Item]):
+    """Numbers distinct values, so that each is written once."""
+
+    def __init__(self) -> None:
+        self.rows: dict[Item, int] = {}
+
+    def __call__(self, item: Item | None) -> int | None:
+        return None if item is None else self.rows.setdefault(item, len(self.rows))
+
+
+def _number(value: float | None) -> float | str | None:
+    """JSON has no NaN or infinity, so those are written as "nan" and "inf"."""
+    return value if value is None or math.isfinite(value) else str(value)
+
+
+class _Encoder:
+    def __init__(self, trace: TraceData) -> None:
+        self.strings = _Table[str]()
+        self.locations = _Table[Location]()
+        self.specs = _Table[TensorSpec]()
+        self.threads = _Table[Thread]()
+        self.passes = _Table[Pass]()
+        for thread in trace.threads:
+            self.threads(thread)
+        for run in trace.passes:
+            self.passes(run)
+
+    def nodes(self, columns: NodeColumns) -> Json:
+        return {
+            "name": list(map(self.strings, columns.name)),
+            "ran": columns.ran,
+            "thread": list(map(self.threads, columns.thread)),
+            "start_ns": columns.start_ns,
+            "end_ns": columns.end_ns,
+            "duration_ns": columns.duration_ns,
+            "device_ns": columns.device_ns,
+            "gradients": [
+                None if specs is None else list(map(self.specs, specs))
+                for specs in columns.gradients
+            ],
+            "location": list(map(self.locations, columns.location)),
+            "module": list(map(self.strings, columns.module)),
+            "parameter": list(map(self.strings, columns.parameter)),
+            "region": list(map(self.strings, columns.region)),
+            "grad_norm": list(map(_number, columns.grad_norm)),
+            "saved_bytes": columns.saved_bytes,
+        }
+
+    def one_pass(self, run: Pass) -> Json:
+        saved = [{**vars(storage), "spec": self.specs(storage.spec)} for storage in run.saved or ()]
+        return {
+            "status": run.status,
+            "kind": run.kind,
+            "thread": self.threads(run.thread),
+            "location": self.locations(run.location),
+            "parent": self.passes(run.parent),
+            "parent_node": run.parent_node,
+            "start_ns": run.start_ns,
+            "duration_ns": run.duration_ns,
+            "create_graph": run.create_graph,
+            "retain_graph": run.retain_graph,
+            "error": run.error,
+            "stopped_at": run.stopped_at,
+            "roots": run.roots,
+            "nodes": self.nodes(run.columns),
+            "edges": {
+                "source": [source for source, _ in run.edges],
+                "target": [target for _, target in run.edges],
+                "slot": run.edge_slots,
+            },
+            "saved": None if run.saved is None else saved,
+        }
+
+    def phase(self, phase: Phase) -> Json:
+        return {**vars(phase), "thread": self.threads(phase.thread)}
+
+    def finding(self, finding: Finding) -> Json:
+        return {
+            **vars(finding),
+            "location": self.locations(finding.location),
+            "related": {label: self.locations(at) for label, at in finding.related.items()},
+        }
+
+
+def encode(trace: TraceData) -> Json:
+    encoder = _Encoder(trace)
+    return {
+        "format": FORMAT_NAME,
+        "version": FORMAT_VERSION,
+        "environment": trace.environment,
+        "light": trace.light,
+        "duration_ns": trace.duration_ns,
+        "error": trace.error,
+        "notices": trace.notices,
+        "main_file": trace.main_file,
+        "sources": trace.sources,
+        "findings": [encoder.finding(finding) for finding in trace.findings],
+        "phases": [encoder.phase(phase) for phase in trace.phases],
+        "passes": [encoder.one_pass(run) for run in trace.passes],
+        # The tables come last because the entries above fill them.
+        "threads": [asdict(thread) for thread in encoder.threads.rows],
+        "locations": [asdict(location) for location in encoder.locations.rows],
+        "specs": [
+            {**vars(spec), "shape": None if spec.shape is None else list(spec.shape)}
+            for spec in encoder.specs.rows
+        ],
+        "strings": list(encoder.strings.rows),
+    }

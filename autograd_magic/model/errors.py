@@ -1,0 +1,2 @@
+class TraceFileError(ValueError):
+    """A file could not be read as a trace. The message names the file and the cause."""

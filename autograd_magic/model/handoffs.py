@@ -1,0 +1,93 @@
+"""Where a pass's work moved between threads, read off the threads that its nodes ran on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from .records import Thread
+
+if TYPE_CHECKING:
+    from .passes import Node, Pass
+
+
+@dataclass(frozen=True)
+class Handoff:
+    """Work passing from one thread to another.
+
+    `call` goes from the caller to a root, `nested` likewise from the node that started a nested
+    pass, `gradient` along an edge, and `return` from the last node back to the caller.
+    """
+
+    kind: Literal["call", "nested", "gradient", "return"]
+    from_thread: Thread
+    to_thread: Thread
+    from_node: Node | None
+    to_node: Node | None
+    wait_ns: int | None
+    """From the moment that the work was ready until the other thread took it up."""
+    nbytes: int | None = None
+    """The gradient's size, where it also changed device."""
+
+
+def find_handoffs(run: Pass) -> list[Handoff]:
+    if set(run.columns.thread) <= {None, run.thread}:
+        return []
+    return [*_calls(run), *_gradients(run), *_returns(run)]
+
+
+def _calling_node(run: Pass) -> Node | None:
+    if run.parent is None or run.parent_node is None:
+        return None
+    return run.parent.nodes[run.parent_node]
+
+
+def _gap(earlier: int | None, later: int | None) -> int | None:
+    return None if earlier is None or later is None else max(0, later - earlier)
+
+
+def _calls(run: Pass) -> Iterator[Handoff]:
+    for root in (run.nodes[index] for index in run.roots):
+        if root.thread not in (None, run.thread):
+            assert root.thread is not None
+            yield Handoff(
+                "call" if run.parent is None else "nested",
+                run.thread,
+                root.thread,
+                _calling_node(run),
+                root,
+                _gap(run.start_ns, root.start_ns),
+            )
+
+
+def _gradients(run: Pass) -> list[Handoff]:
+    threads, ends = run.columns.thread, run.columns.end_ns
+    ready_ns: dict[int, int] = {}
+    crossings: dict[tuple[int, int, int], tuple[Thread, Thread]] = {}
+    for (source, target), slot in zip(run.edges, run.edge_slots, strict=True):
+        end, sender, receiver = ends[source], threads[source], threads[target]
+        if end is not None:
+            ready_ns[target] = max(end, ready_ns.get(target, end))
+        if sender and receiver and sender != receiver:
+            crossings[source, target, slot] = sender, receiver
+
+    handoffs = []
+    for (source, target, slot), (sender, receiver) in crossings.items():
+        giver, taker = run.nodes[source], run.nodes[target]
+        spec = taker.gradients[slot] if taker.gradients else None
+        nbytes = spec.nbytes if spec and spec.device != giver.device else None
+        wait_ns = _gap(ready_ns.get(target), taker.start_ns)
+        handoffs.append(Handoff("gradient", sender, receiver, giver, taker, wait_ns, nbytes))
+    return sorted(handoffs, key=lambda handoff: (handoff.to_node and handoff.to_node.start_ns) or 0)
+
+
+def _returns(run: Pass) -> Iterator[Handoff]:
+    finished = [(end, index) for index, end in enumerate(run.columns.end_ns) if end is not None]
+    if not finished or run.duration_ns is None:
+        return
+    end, index = max(finished)
+    last = run.nodes[index]
+    if last.thread and last.thread != run.thread:
+        wait_ns = _gap(end, run.start_ns + run.duration_ns)
+        yield Handoff("return", last.thread, run.thread, last, _calling_node(run), wait_ns)

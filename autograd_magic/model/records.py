@@ -1,0 +1,88 @@
+"""The small values that a trace is made of. `None` always means "not measured"."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
+from typing import Literal
+
+Role = Literal[
+    "main", "python", "autograd device", "reentrant pool", "intra-op pool", "kernel", "unknown"
+]
+Severity = Literal["error", "warning", "note"]
+PhaseKind = Literal["forward", "backward", "optimizer"]
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of the user's own code, numbered as in the editor's gutter."""
+
+    file: str
+    line: int
+    text: str | None
+    cell: int | None = None
+    """The execution count, when the file is a notebook cell."""
+
+    def __str__(self) -> str:
+        # PureWindowsPath splits on both separators, and a trace may come from either system.
+        where = PureWindowsPath(self.file).name if self.cell is None else f"In[{self.cell}]"
+        return f"{where}, line {self.line}"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The notebook cell that some code came from."""
+
+    file: str
+    number: int
+    text: str
+    line_offset: int = 0
+    """What to add to a line number of the code to get the editor's."""
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """What a tensor looked like, without its values."""
+
+    shape: tuple[int, ...] | None
+    dtype: str
+    device: str
+    item_bytes: int
+
+    @property
+    def nbytes(self) -> int | None:
+        """The size of a dense tensor of this shape."""
+        return None if self.shape is None else math.prod(self.shape) * self.item_bytes
+
+
+@dataclass(frozen=True)
+class Thread:
+    native_id: int
+    name: str
+    role: Role
+    device: str | None = None
+    """The device that an autograd device thread was seen serving."""
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of one thread's time. Times count from the start of the trace."""
+
+    kind: PhaseKind
+    thread: Thread
+    start_ns: int
+    duration_ns: int
+    label: str | None = None
+    """The optimizer's class, for an optimizer phase."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that went wrong, with the line to blame."""
+
+    kind: str
+    severity: Severity
+    location: Location | None
+    message: str
+    fix: str
+    related: dict[str, Location] = field(default_factory=dict)
+    """Other lines that take part, by label."""

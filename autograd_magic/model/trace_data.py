@@ -1,0 +1,25 @@
+from dataclasses import dataclass, field
+
+from .passes import Pass
+from .records import Finding, Phase, Thread
+
+
+@dataclass(eq=False, repr=False)
+class TraceData:
+    """All that one recording observed. Times count from its start."""
+
+    passes: list[Pass] = field(default_factory=list)
+    threads: list[Thread] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    environment: dict[str, str | None] = field(default_factory=dict)
+    phases: list[Phase] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    """What could not be measured, and why."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """The text of the user's cells and files, by `Location.file`."""
+    main_file: str | None = None
+    """The cell or file in which recording began."""
+    duration_ns: int | None = None
+    light: bool = False
+    error: str | None = None
+    """The exception that ended the recorded code."""

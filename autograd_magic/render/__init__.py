@@ -1,0 +1,1 @@
+"""Text, pictures, HTML and exports. Imports no torch."""

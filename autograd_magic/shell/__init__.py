@@ -1,0 +1,1 @@
+"""Runs and finds cells in an IPython shell."""

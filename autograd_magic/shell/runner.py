@@ -1,0 +1,114 @@
+"""Runs a magic's code the way that IPython runs a plain cell."""
+
+import ast
+import inspect
+import linecache
+import sys
+from contextlib import AbstractContextManager
+from types import CodeType, FrameType
+from typing import Any
+
+from IPython.core.displayhook import DisplayHook
+from IPython.core.error import UsageError
+
+from ..model.records import Cell
+from .cells import compiled_by_us, find_cell, running_cells
+
+_AWAIT_REFUSAL = (
+    "Top-level await cannot run inside a magic, and nothing was run. In a plain cell, put the "
+    "code under `with autograd_magic.record() as recording:` and show `recording.trace`."
+)
+
+
+def _calling_cell(frame: FrameType | None) -> tuple[Cell | None, int]:
+    """The cell that called the magic, and the line of it."""
+    while frame is not None:
+        if cell := find_cell(frame):
+            return cell, (frame.f_lineno or 1) + cell.line_offset
+        frame = frame.f_back
+    return None, 1
+
+
+class CellCode:
+    """A magic's code, compiled so that its lines have the numbers that the editor shows."""
+
+    @classmethod
+    def of_cell(cls, shell: Any, typed: str, heading: str, body: str) -> "CellCode":
+        """`typed` is the cell being executed, which may have more above the magic's heading."""
+        above, found, below = typed.rpartition(body.rstrip())
+        if not (body.strip() and found and "%%" in above) or below.strip():
+            above, typed = heading + "\n", f"{heading}\n{body}"
+        blank_start = body[: len(body) - len(body.lstrip())]  # IPython will drop these lines.
+        return cls(shell, typed, (above + blank_start).count("\n"), body, typed)
+
+    @classmethod
+    def of_statement(cls, shell: Any, statement: str) -> "CellCode":
+        cell, line = _calling_cell(sys._getframe(1))
+        typed = cell.text if cell else f"%backward_trace {statement}"
+        # Under the cell's own name, the statement would replace the cell's text in tracebacks.
+        identity = f"{typed}\n# line {line}: {statement}"
+        return cls(shell, typed, line - 1, statement, identity, cell.file if cell else None)
+
+    def __init__(
+        self,
+        shell: Any,
+        typed: str,
+        lines_above: int,
+        body: str,
+        identity: str,
+        part_of_file: str | None = None,
+    ) -> None:
+        self._shell = shell
+        caller, _ = _calling_cell(sys._getframe(1))
+        number = caller.number if caller else shell.execution_count
+        python = shell.transform_cell(body)
+        source = "\n" * lines_above + python
+        file = shell.compile.cache(source, number, raw_code=identity)
+        self._show_lines_above(file, typed.split("\n")[:lines_above])
+        self.cell = compiled_by_us[file] = Cell(part_of_file or file, number, typed)
+        statements = shell.transform_ast(shell.compile.ast_parse(source, filename=file)).body
+        is_silenced = bool(statements) and DisplayHook.semicolon_at_end_of_expression(python)
+        self._steps, self._last = self._compile(statements, file, is_silenced)
+        if any(code.co_flags & inspect.CO_COROUTINE for code in (*self._steps, self._last) if code):
+            raise UsageError(_AWAIT_REFUSAL)
+
+    @staticmethod
+    def _show_lines_above(file: str, lines: list[str]) -> None:
+        """As comments, since the tools behind tracebacks parse the whole text."""
+        linecache.getlines(file)[: len(lines)] = [f"# {line}\n" for line in lines]
+
+    def _compile(
+        self, statements: list[ast.stmt], file: str, is_silenced: bool
+    ) -> tuple[list[CodeType], CodeType | None]:
+        shown = "none" if is_silenced else self._shell.ast_node_interactivity
+        last = statements[-1] if statements and shown != "none" else None
+        value: ast.expr | None = None
+        if isinstance(last, ast.Expr):
+            statements, value = statements[:-1], last.value
+        elif last is not None and shown == "last_expr_or_assign":
+            targets = last.targets if isinstance(last, ast.Assign) else [getattr(last, "target", 0)]
+            is_assignment = isinstance(last, ast.Assign | ast.AugAssign | ast.AnnAssign)
+            if is_assignment and len(targets) == 1 and isinstance(targets[0], ast.Name):
+                value = ast.copy_location(ast.Name(targets[0].id, ast.Load()), last)
+
+        compiler = self._shell.compile
+        with compiler.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if self._shell.autoawait else 0):
+            steps = [
+                compiler(ast.Interactive([statement]), file, "single")
+                if shown == "all"
+                else compiler(ast.Module([statement], []), file, "exec")
+                for statement in statements
+            ]
+            return steps, compiler(ast.Expression(value), file, "eval") if value else None
+
+    def run(self, around: AbstractContextManager[Any], local_ns: dict[str, Any] | None) -> object:
+        """Returns the value that a plain cell would display."""
+        namespaces = self._shell.user_global_ns, local_ns or self._shell.user_ns
+        running_cells.append(self.cell)
+        try:
+            with around:
+                for step in self._steps:
+                    exec(step, *namespaces)
+                return eval(self._last, *namespaces) if self._last else None
+        finally:
+            running_cells.pop()
