@@ -13,6 +13,7 @@ from ..engine.tensors import Norm, fetch, norms
 from ..model import Pass, Thread
 from .described import DescribedPass
 from .saved_memory import SavedMemory
+from .small_values import MAX_NODES, SmallValues
 from .thread_identity import this_thread
 
 
@@ -44,6 +45,10 @@ class PassRecorder(PassWatcher):
         if not light:
             with Shield(report, "saved memory"):
                 self._saved = SavedMemory(graph, described.specs)
+        self._values: SmallValues | None = None
+        if not light and count <= MAX_NODES:
+            with Shield(report, "small tensors' values"):
+                self._values = SmallValues(graph)
         caller = get_native_id()
         self.result = Pass(
             status="interrupted",  # Until `finish` knows better.
@@ -69,12 +74,16 @@ class PassRecorder(PassWatcher):
         if not self._light:
             try:
                 self._norms[index] = norms(gradients)
+                if self._values is not None:
+                    self._values.note_incoming(index, gradients)
             except Exception as error:
                 report_fault(self._report, "a gradient's norm", error)
         self._starts[index] = perf_counter_ns()
 
     def _node_ends(self, index: int, gradients: Gradients) -> None:
         self._ends[index] = perf_counter_ns()
+        if self._values is not None:
+            self._values.note_outgoing(index, gradients)
 
     def _meet_thread(self, native_id: int, index: int) -> Thread:
         thread = this_thread(device=self.result.nodes[index].device, depth=self._live.depth)
@@ -96,6 +105,8 @@ class PassRecorder(PassWatcher):
         if self._saved is not None:
             run.columns.saved_bytes = self._saved.bytes_by_node
             run.saved = self._saved.storages(run.columns.end_ns, live.call.retain_graph)
+        if self._values is not None:
+            self._values.fill(run)
         with Shield(self._report, "gradient norms"):
             self._fill_norms()
 

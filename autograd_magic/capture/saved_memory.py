@@ -35,7 +35,7 @@ class SavedMemory:
 
     def _count(self, graph: Graph, index: int, specs: Specs, parameters: set[int]) -> None:
         total = 0
-        for tensor in saved_tensors(graph.nodes[index]):
+        for _, tensor in saved_tensors(graph.nodes[index]):
             for identity, nbytes in storages(tensor):
                 if identity in self._held:
                     self._held[identity].holders.append(index)

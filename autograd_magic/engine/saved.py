@@ -46,19 +46,21 @@ def _tensors_in(packed: object) -> Iterator[Tensor]:
         raise Unreadable
 
 
-def saved_tensors(node: RawNode) -> list[Tensor]:
-    tensors: list[Tensor] = []
+def saved_tensors(node: RawNode) -> list[tuple[str, Tensor]]:
+    """Each with its name in the derivative's formula, such as "self" or "result"."""
+    tensors: list[tuple[str, Tensor]] = []
     for attribute in _saved_attributes(node):
         try:
             slots = getattr(node, attribute)
         except RuntimeError:
             continue  # Freed by an earlier pass.
+        name = attribute.removeprefix("_raw_saved_")
         for slot in slots if type(slots) is tuple else (slots,):
             packed = None if slot is None else slot.data
             if type(packed) is Tensor:
-                tensors.append(packed)
+                tensors.append((name, packed))
             elif packed is not None:
-                tensors += _tensors_in(packed)
+                tensors += ((name, tensor) for tensor in _tensors_in(packed))
     return tensors
 
 

@@ -12,7 +12,10 @@ from torch.linalg import vector_norm
 from ..model import TensorSpec
 from .graph import RawNode
 
-unobserved = torch._C.DisableTorchFunction
+_without_torch_function: Any = torch._C.DisableTorchFunction
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_transforms_are_active = torch._C._are_functorch_transforms_active
+_profiler_is_on = torch._C._autograd._profiler_enabled
 _functorch = torch._C._functorch
 _SUMMED_AS_THEY_ARE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _SMALLEST_EXACT_NORM = 1e-15  # Below this, squares underflow in single precision.
@@ -77,25 +80,23 @@ def without_transforms(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def is_watched() -> bool:
-    """Whether this thread's ops go anywhere but straight to their kernels."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._autograd._profiler_enabled()
-    )
+def unwatched() -> contextlib.AbstractContextManager[Any]:
+    """Hides the block's ops from modes, subclasses, `torch.func` and the profiler."""
+    if _dispatch_modes() or _transforms_are_active() or _profiler_is_on():
+        return _hidden_from_all()
+    hidden: contextlib.AbstractContextManager[Any] = _without_torch_function()
+    return hidden
 
 
 @contextlib.contextmanager
-def unwatched() -> Iterator[None]:
-    """Hides the block's ops from dispatch modes, `torch.func` and the profiler."""
+def _hidden_from_all() -> Iterator[None]:
     modes = torch.utils._python_dispatch
     with contextlib.ExitStack() as stack:
-        stack.enter_context(unobserved())
+        stack.enter_context(_without_torch_function())
         stack.enter_context(torch._C._DisableFuncTorch())
-        if torch._C._len_torch_dispatch_stack():
+        if _dispatch_modes():
             stack.enter_context(modes._disable_current_modes())
-        if torch._C._autograd._profiler_enabled():
+        if _profiler_is_on():
             torch._C._autograd._enable_record_function(False)
             stack.callback(torch._C._autograd._enable_record_function, True)
         yield
@@ -139,7 +140,7 @@ def _norm(values: Tensor) -> Norm:
 def norms(gradients: Sequence[Tensor | None]) -> list[Norm] | None:
     """The L2 norm of each defined gradient, or `None` if one of them cannot be read."""
     results = []
-    with unwatched() if is_watched() else unobserved():
+    with unwatched():
         for gradient in gradients:
             if gradient is not None:
                 values = dense_values(gradient)

@@ -62,6 +62,8 @@ class _Decoder:
             "region": self.string,
             "grad_norm": number,
             "saved_bytes": integer,
+            "grad_values": list_of(optional(list_of(number))),
+            "saved_values": dict_of(list_of(number)),
         }
         columns = {
             name: field(value, name, list_of(optional(read), len(names)))
@@ -69,7 +71,7 @@ class _Decoder:
         }
         return NodeColumns(name=names, **columns)
 
-    def edges(self, value: Any, columns: NodeColumns) -> tuple[list[tuple[int, int]], list[int]]:
+    def edges(self, value: Any, columns: NodeColumns) -> dict[str, Any]:
         node = row_of(range(len(columns.name)))
         sources = field(value, "source", list_of(node))
         targets = field(value, "target", list_of(node, len(sources)))
@@ -79,13 +81,17 @@ class _Decoder:
             specs = next(gradients)
             return integer(value) if specs is None else row_of(range(len(specs)))(value)
 
-        slots = field(value, "slot", list_of(slot, len(sources)))
-        return list(zip(sources, targets, strict=True)), slots
+        carried = list_of(optional(list_of(number)), len(sources))
+        return {
+            "edges": list(zip(sources, targets, strict=True)),
+            "edge_slots": field(value, "slot", list_of(slot, len(sources))),
+            "edge_values": field(value, "values", optional(carried)),
+        }
 
     def one_pass(self, value: Any) -> Pass:
         columns = field(value, "nodes", self.nodes)
         node = row_of(range(len(columns.name)))
-        edges, slots = field(value, "edges", lambda edges: self.edges(edges, columns))
+        edges = field(value, "edges", lambda edges: self.edges(edges, columns))
         parent = field(value, "parent", optional(row_of(self.earlier_passes)))
         storage = record(
             SavedStorage, node=node, nbytes=integer, spec=self.spec, released_ns=optional(integer)
@@ -106,7 +112,7 @@ class _Decoder:
             roots=list_of(node),
             saved=optional(list_of(storage)),
         )(value)
-        run = Pass(columns=columns, edges=edges, edge_slots=slots, parent=parent, **details)
+        run = Pass(columns=columns, parent=parent, **edges, **details)
         self.earlier_passes.append(run)
         return run
 

@@ -31,6 +31,13 @@ def _number(value: float | None) -> float | str | None:
     return value if value is None or math.isfinite(value) else str(value)
 
 
+def _numbers(value: Any) -> Any:
+    """Applies `_number` throughout lists and dictionaries."""
+    if isinstance(value, dict):
+        return {name: _numbers(item) for name, item in value.items()}
+    return list(map(_numbers, value)) if isinstance(value, list) else _number(value)
+
+
 class _Encoder:
     def __init__(self, trace: TraceData) -> None:
         self.strings = _Table[str]()
@@ -62,6 +69,8 @@ class _Encoder:
             "region": list(map(self.strings, columns.region)),
             "grad_norm": list(map(_number, columns.grad_norm)),
             "saved_bytes": columns.saved_bytes,
+            "grad_values": _numbers(columns.grad_values),
+            "saved_values": _numbers(columns.saved_values),
         }
 
     def one_pass(self, run: Pass) -> Json:
@@ -85,6 +94,7 @@ class _Encoder:
                 "source": [source for source, _ in run.edges],
                 "target": [target for _, target in run.edges],
                 "slot": run.edge_slots,
+                "values": _numbers(run.edge_values),
             },
             "saved": None if run.saved is None else saved,
         }

@@ -35,6 +35,8 @@ class NodeColumns:
     region: list[str | None]
     grad_norm: list[float | None]
     saved_bytes: list[int | None]
+    grad_values: list[list[list[float] | None] | None]
+    saved_values: list[dict[str, list[float]] | None]
 
     @classmethod
     def unmeasured(cls, names: list[str]) -> NodeColumns:
@@ -72,6 +74,8 @@ class Node:
     region = _Column[str | None]()
     grad_norm = _Column[float | None]()
     saved_bytes = _Column[int | None]()
+    grad_values = _Column[list[list[float] | None] | None]()
+    saved_values = _Column[dict[str, list[float]] | None]()
 
     def __init__(self, owner: Pass, index: int) -> None:
         self._pass = owner
@@ -156,6 +160,8 @@ class Pass:
     edges: list[tuple[int, int]] = field(default_factory=list)
     edge_slots: list[int] = field(default_factory=list)
     """For each edge, which of its target's `gradients` it feeds."""
+    edge_values: list[list[float] | None] | None = None
+    """For each edge of a small graph, the gradient that it carried, if that was tiny."""
     roots: list[int] = field(default_factory=list)
     parent: Pass | None = None
     parent_node: int | None = None

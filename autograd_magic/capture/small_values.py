@@ -1,0 +1,71 @@
+"""Keeps the numbers of tiny tensors in small graphs, so that a lesson can replay them."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from ..engine.graph import Graph
+from ..engine.live_pass import Gradients
+from ..engine.saved import Unreadable, saved_tensors
+from ..engine.tensors import dense_values, unwatched
+from ..model import Pass
+
+MAX_NODES = 200
+MAX_ELEMENTS = 16
+
+
+def _numbers(tensor: Tensor | None) -> list[float] | None:
+    if tensor is None or tensor.is_nested or tensor.numel() > MAX_ELEMENTS:
+        return None
+    values = dense_values(tensor)
+    # Reading from an accelerator would make it wait at every node.
+    if values is None or not values.is_cpu or values.is_complex() or values.shape != tensor.shape:
+        return None
+    return [float(number) for number in values.reshape(-1).tolist()]
+
+
+class SmallValues:
+    def __init__(self, graph: Graph) -> None:
+        self._incoming: list[list[list[float] | None] | None] = [None] * len(graph.nodes)
+        self._outgoing: dict[int, list[list[float] | None]] = {}
+        self._connected = [
+            [
+                position
+                for position, (child, _) in enumerate(node.next_functions)
+                if child is not None
+            ]
+            for node in graph.nodes
+        ]
+        with unwatched():
+            self._saved = [dict(self._saved_by(node)) or None for node in graph.nodes]
+
+    @staticmethod
+    def _saved_by(node: object) -> Iterator[tuple[str, list[float]]]:
+        try:
+            saved = saved_tensors(node)
+        except Unreadable:
+            return
+        names = [name for name, _ in saved]
+        for position, (name, tensor) in enumerate(saved):
+            if (numbers := _numbers(tensor)) is not None:
+                number = names[:position].count(name)
+                yield (name if names.count(name) == 1 else f"{name}[{number}]"), numbers
+
+    def note_incoming(self, index: int, gradients: Gradients) -> None:
+        with unwatched():
+            numbers = [_numbers(gradient) for gradient in gradients]
+        self._incoming[index] = numbers if any(numbers) else None
+
+    def note_outgoing(self, index: int, gradients: Gradients) -> None:
+        with unwatched():
+            self._outgoing[index] = [_numbers(gradients[at]) for at in self._connected[index]]
+
+    def fill(self, run: Pass) -> None:
+        run.columns.grad_values = self._incoming
+        run.columns.saved_values = self._saved
+        # Edges are listed node by node, each node's in the order of its outputs.
+        run.edge_values = [
+            numbers
+            for index, positions in enumerate(self._connected)
+            for numbers in self._outgoing.get(index, [None] * len(positions))
+        ]
