@@ -99,11 +99,15 @@ class Names:
 
     def _learn(self, variables: list[Named]) -> None:
         trees = {}
-        for name, value in variables:
-            if issubclass(type(value), nn.Module) and "_modules" in vars(value):
-                module = uncompiled(value)
-                if id(module) not in self._paths and id(module) not in trees:
-                    trees[id(module)] = list(module.named_modules(prefix=name))
+        modules = [
+            (name, value)
+            for name, value in variables
+            if issubclass(type(value), nn.Module) and "_modules" in vars(value)
+        ]
+        for name, value in sorted(modules, key=lambda named: uncompiled(named[1]) is not named[1]):
+            module = uncompiled(value)
+            if id(module) not in self._paths and id(module) not in trees:
+                trees[id(module)] = list(module.named_modules(prefix=name))
         # The largest first, so that `layers.3` is not called `layer` after a loop over them.
         for tree in sorted(trees.values(), key=len, reverse=True):
             for path, module in tree:

@@ -32,7 +32,8 @@ def called_module(frame: FrameType) -> torch.nn.Module:
 
 
 def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
-    inner = module._modules.get("_orig_mod")
+    children: Any = module._modules  # TorchScript's has no `get`.
+    inner = children["_orig_mod"] if "_orig_mod" in children else None  # noqa: SIM401
     return module if inner is None else inner
 
 

@@ -41,7 +41,8 @@ class Graph:
         self.edges: list[tuple[int, int]] = []
         self.edge_slots: list[int] = []
         try:
-            self._walk()
+            if starts:
+                self._walk()
         finally:
             if len(self.nodes) > SAFE_DEPTH:
                 for node in self.nodes:

@@ -1,7 +1,7 @@
 """A pass while it runs, with the one pair of hooks on each of its nodes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter_ns
 from typing import Any
 
@@ -103,9 +103,12 @@ class LivePass:
             keep(node.register_hook(after))
         self.hooked = True
 
-    def detach(self) -> None:
+    def release(self) -> None:
+        """Removes the hooks and lets go of torch's objects, since a traceback may keep this one."""
         while self._handles:
             self._handles.pop().remove()
+        self.graph.release()
+        self.call = replace(self.call, roots=(), inputs=())
 
     def enter(self) -> None:
         torch._C._stash_obj_in_tls(_SLOT, self)

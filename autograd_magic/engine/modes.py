@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .patches import Patches
-from .stand_ins import Caller, stand_in_for
+from .stand_ins import MAX_DISPATCH_FRAMES, Caller, stand_in_for
 
 PYTHON_DISPATCH: CodeType = torch.overrides.handle_torch_function.__code__
 LABEL_BEGINS = torch.ops.profiler._record_function_enter_new
@@ -106,7 +106,7 @@ class Redispatcher:
 def _frame_running(func: Any, dispatch: FrameType) -> FrameType | None:
     code = getattr(func, "__code__", None)
     frame = dispatch.f_back
-    for _ in range(3):  # Some functions dispatch from a helper or two.
+    for _ in range(MAX_DISPATCH_FRAMES - 1):
         if frame is None or frame.f_code is code:
             return frame
         frame = frame.f_back

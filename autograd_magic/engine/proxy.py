@@ -58,9 +58,9 @@ class _Watching:
             run.exit()
             self._finish_watchers(error)
         finally:
-            run.detach()
-            # The traceback of a failed pass keeps our frames, which must not keep the graph.
-            run.graph.release()
+            run.release()
+            for watcher in self._watchers:
+                watcher.before_node = watcher.after_node = None  # Bound methods, so cycles.
             self.run, self._watchers = None, []
             if run.parent is not None and run.parent_node is not None:
                 around = perf_counter_ns() - self._began_ns - (run.ended_ns - run.started_ns)

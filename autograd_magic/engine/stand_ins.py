@@ -12,6 +12,9 @@ from typing import Any
 
 Caller = Callable[[Callable[..., Any], tuple[Any, ...], Mapping[str, Any]], Any]
 
+MAX_DISPATCH_FRAMES = 4
+"""From a Python function of torch's to a mode: itself, two helpers at most, and the dispatcher."""
+
 # Lambdas, because all of a stand-in's code must be on its first line.
 _CALL: Caller = lambda _stand_in, args, kwargs: _stand_in(*args, **kwargs)  # noqa: E731
 _RELAY = lambda _stand_in, args, kwargs, inner: inner(_stand_in, args, kwargs)  # noqa: E731

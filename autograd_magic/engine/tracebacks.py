@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType, TracebackType
 
-from .stand_ins import is_stand_in
+from .stand_ins import MAX_DISPATCH_FRAMES, is_stand_in
 
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 
@@ -35,13 +35,25 @@ def linked(chain: list[TracebackType]) -> TracebackType | None:
 
 def without_our_frames(chain: list[TracebackType]) -> list[TracebackType]:
     kept: list[TracebackType] = []
+    is_rerun = False
     for entry in chain:
         code = entry.tb_frame.f_code
-        if not is_ours(code):
-            kept.append(entry)
-        elif kept and kept[-1].tb_frame.f_code.co_name == "handle_torch_function":
-            del kept[-2:]  # The function came to us through these two, and is about to rerun.
+        if is_ours(code):
+            is_rerun = is_rerun or code.co_name == "__torch_function__"
+            continue
+        if is_rerun:
+            _drop_first_run(kept, code)
+        kept.append(entry)
+        is_rerun = False
     return kept
+
+
+def _drop_first_run(kept: list[TracebackType], code: CodeType) -> None:
+    """A Python function runs until it dispatches to our mode, and then again from the top."""
+    for distance in range(1, min(len(kept), MAX_DISPATCH_FRAMES) + 1):
+        if kept[-distance].tb_frame.f_code is code:
+            del kept[-distance:]
+            return
 
 
 def _related(error: BaseException) -> Iterator[BaseException]:
