@@ -17,7 +17,7 @@ from IPython.core.magic import (
     no_var_expand,
 )
 from IPython.display import display
-from traitlets import Bool
+from traitlets import Bool, List, Unicode
 
 from .shell.options import Options, threads_options, trace_options
 
@@ -50,6 +50,7 @@ class AutogradMagics(Magics):
 
     light = Bool(False, help="Always trace as with --light.").tag(config=True)
     quiet = Bool(False, help="Always trace as with --quiet.").tag(config=True)
+    mute = List(Unicode(), help="Kinds of finding to leave out always.").tag(config=True)
 
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
@@ -135,7 +136,9 @@ class AutogradMagics(Magics):
 
         try:
             code = compile_code()
-            recording = record(light=options.light or self.light)
+            recording = record(
+                light=options.light or self.light, mute=[*self.mute, *(options.mute or ())]
+            )
             try:
                 return code.run(recording, local_ns)
             finally:
@@ -163,7 +166,9 @@ class AutogradMagics(Magics):
                 print(f"The trace could not be shown: {error!r}", file=sys.stderr)
 
     def _show(self, trace: "Trace", options: Namespace, view: str | None) -> None:
-        display(trace)
+        from .widgets import show
+
+        show(trace, view=view, widget=options.widget)
 
 
 def register(shell: Any) -> None:

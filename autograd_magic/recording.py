@@ -1,12 +1,14 @@
 """`am.record()`: tracing without IPython."""
 
 import sys
+from collections.abc import Iterable
 from types import TracebackType
 
 from .capture.session import Session
 from .capture.tracer import Tracer
 from .engine import tracebacks
 from .engine.faults import Shield
+from .model.kinds import checked_kinds
 from .shell.cells import find_cell
 from .trace import Trace
 
@@ -14,7 +16,8 @@ from .trace import Trace
 class Recording:
     """The context manager that `record()` returns."""
 
-    def __init__(self, *, light: bool = False) -> None:
+    def __init__(self, *, light: bool = False, mute: Iterable[str] = ()) -> None:
+        self._mute = checked_kinds(mute)
         self._trace = Trace(light=bool(light))
         self._running: tuple[Session, Tracer] | None = None
         self._used = False
@@ -31,7 +34,7 @@ class Recording:
             raise RuntimeError("A recording runs once. Call am.record() again for a new one.")
         self._used = True
         frame = sys._getframe(1)
-        tracer = Tracer(self._trace)
+        tracer = Tracer(self._trace, self._mute)
         session = Session.join(tracer, frame, find_cell)
         self._running = session, tracer
         with Shield(tracer.notice, "the recorded file's text"):
@@ -49,9 +52,10 @@ class Recording:
                 tracebacks.clean(error)
 
 
-def record(*, light: bool = False) -> Recording:
+def record(*, light: bool = False, mute: Iterable[str] = ()) -> Recording:
     """Records every backward pass in a `with` block, on any thread.
 
     With `light`, no tensor's values are read: there are no gradient norms and no saved memory.
+    `mute` lists kinds of finding to leave out.
     """
-    return Recording(light=light)
+    return Recording(light=light, mute=mute)

@@ -32,8 +32,14 @@ class Listener:
     nearness = 0
     """Watchers of listeners with a higher value run nearer to each node."""
 
-    def watch(self, described: DescribedPass) -> PassWatcher | None:
-        return None
+    def joined(self, session: "Session") -> None:
+        pass
+
+    def leaving(self, session: "Session") -> None:
+        pass
+
+    def watch(self, described: DescribedPass) -> list[PassWatcher]:
+        return []
 
     def phase_changed(self, kind: PhaseKind | None) -> None:
         pass
@@ -67,7 +73,7 @@ class Session:
     def __init__(self, frame: FrameType, find_cell: FindCell) -> None:
         self.sources = Sources(find_cell)
         self._sites = Sites(self.sources, frame.f_code)
-        self._shared = Observation(self._sites, Redispatcher(), self, self.notice)
+        self.observation = Observation(self._sites, Redispatcher(), self, self.notice)
         self._origins = Origins()
         self._first_thread = threading.get_native_id()
         self._specs = Specs()
@@ -92,10 +98,14 @@ class Session:
                 session._put_on_by[listener] = session.observer()
                 session.observer().put_on()
             session.observer().clock.close_forward()
+            with Shield(session.notice, "the start of the recording"):
+                listener.joined(session)
             return session
 
     def leave(self, listener: Listener) -> None:
         with self._lock:
+            with Shield(self.notice, "the end of the recording"):
+                listener.leaving(self)
             for clock in self._clocks:
                 clock.close_forward()
             if observer := self._put_on_by.pop(listener, None):
@@ -121,7 +131,7 @@ class Session:
 
     def _close(self) -> None:
         Session._current = None
-        self._shared.active = False
+        self.observation.active = False
         self._patches.undo()
         # An observer can outlive the session on a busy thread, and must not keep nodes' metadata.
         self._origins.other_threads.clear()
@@ -143,7 +153,7 @@ class Session:
         if observer is None:
             is_first = threading.get_native_id() == self._first_thread
             log = self._origins.first_thread if is_first else self._origins.other_threads
-            observer = self._local.observer = ThreadObserver(self._shared, log)
+            observer = self._local.observer = ThreadObserver(self.observation, log)
             self._clocks.append(observer.clock)
         return observer
 
@@ -163,8 +173,7 @@ class Session:
         watchers.append(InBackwardWatcher(described, self.observer))
         for listener in self._listeners:
             with Shield(self.notice, "a pass"):
-                if watcher := listener.watch(described):
-                    watchers.append(watcher)
+                watchers += listener.watch(described)
         watchers.append(_NamesKeeper(self._names, live, names))
 
     @never_compiled

@@ -19,13 +19,14 @@ _MAX_NOTICES = 20
 class Tracer(Listener):
     nearness = 100  # So that no other watcher's work falls inside a node's time.
 
-    def __init__(self, trace: TraceData) -> None:
+    def __init__(self, trace: TraceData, mute: frozenset[str]) -> None:
+        self._mute = mute
         self._trace = trace
         self._origin_ns = perf_counter_ns()
         self._threads: dict[int, Thread] = {get_native_id(): this_thread()}
         self._running: dict[LivePass, Pass] = {}
 
-    def watch(self, described: DescribedPass) -> PassWatcher:
+    def watch(self, described: DescribedPass) -> list[PassWatcher]:
         live = described.live
         recorder = PassRecorder(
             described,
@@ -38,7 +39,7 @@ class Tracer(Listener):
         )
         self._running[live] = recorder.result
         self._trace.passes.append(recorder.result)
-        return recorder
+        return [recorder]
 
     def phase_changed(self, kind: PhaseKind | None) -> None:
         if get_native_id() not in self._threads:

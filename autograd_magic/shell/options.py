@@ -19,6 +19,15 @@ def _variable_name(text: str) -> str:
     return text
 
 
+def _kinds(text: str) -> frozenset[str]:
+    from ..model.kinds import checked_kinds
+
+    try:
+        return checked_kinds(text.split(","))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
+
+
 def _place_to_save(text: str) -> Path:
     from ..render.exports import exporter_for
 
@@ -80,6 +89,16 @@ def trace_options(magic: str) -> Options:
         "--light",
         action="store_true",
         help="Record the graph, times, threads, devices and lines only. Reads no tensor's values.",
+    )
+    parser.add_argument(
+        "--mute",
+        metavar="KINDS",
+        type=_kinds,
+        action="extend",
+        help="Leave out findings of these kinds, separated by commas.",
+    )
+    parser.add_argument(
+        "--widget", action="store_true", help="Show the live ipywidget instead of the saved view."
     )
     parser.add_argument(
         "--save",

@@ -32,8 +32,9 @@ def assign_row(a, b):
 
 
 def with_hook(a, b):
-    a.register_hook(lambda gradient: None if gradient is None else gradient * 2)
-    return a
+    hooked = a.clone()  # Torch itself segfaults on a hook for a view whose base has changed.
+    hooked.register_hook(lambda gradient: None if gradient is None else gradient * 2)
+    return hooked
 
 
 def retaining(a, b):
