@@ -6,6 +6,8 @@ Anything that imports torch or matplotlib is imported when a magic first runs.
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from functools import cached_property
+from inspect import cleandoc
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from IPython.core.error import UsageError
@@ -23,6 +25,7 @@ from .shell.options import Options, threads_options, trace_options
 
 if TYPE_CHECKING:
     from .shell.runner import CellCode
+    from .thread_report import ThreadReporter
     from .trace import Trace
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -34,8 +37,6 @@ _THREADS_OPTIONS = threads_options()
 
 def _documented(options: Options) -> Callable[[Method], Method]:
     def add_options_to_help(method: Method) -> Method:
-        from inspect import cleandoc
-
         method.__doc__ = f"{cleandoc(method.__doc__ or '')}\n\n{options.format_help()}"
         return method
 
@@ -55,12 +56,17 @@ class AutogradMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self._typed_cell = ""
-        self._last_trace: Trace | None = None
+
+    @cached_property
+    def _threads(self) -> "ThreadReporter":
+        from .thread_report import ThreadReporter
+
+        return ThreadReporter()
 
     def _cell_begins(self, info: Any) -> None:
-        from .shell.cells import running_cells
+        from .shell.cells import is_inside_cell
 
-        if not running_cells:
+        if not is_inside_cell():  # %%capture runs its body as a cell of its own.
             self._typed_cell = info.raw_cell
 
     @no_var_expand
@@ -111,9 +117,7 @@ class AutogradMagics(Magics):
                 lambda: self._cell_code("autograd_threads", line, cell), options, view="timeline"
             )
         options = _THREADS_OPTIONS.parse_line(line)
-        from .thread_report import thread_report
-
-        report = thread_report(self._last_trace)
+        report = self._threads.report()
         if options.output:
             self.shell.user_ns[options.output] = report
         display(report)
@@ -151,7 +155,7 @@ class AutogradMagics(Magics):
 
     def _deliver(self, trace: "Trace", options: Namespace, view: str | None) -> None:
         """Whatever goes wrong here, the cell's own result or exception stands."""
-        self._last_trace = trace
+        self._threads.note(trace)
         if options.output:
             self.shell.user_ns[options.output] = trace
         if options.save:

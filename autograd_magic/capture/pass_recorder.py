@@ -11,10 +11,10 @@ from ..engine.faults import Report, Shield, report_fault
 from ..engine.live_pass import Gradients, PassWatcher
 from ..engine.tensors import Norm, fetch, norms
 from ..model import Pass, Thread
+from ..process.identity import this_thread
 from .described import DescribedPass
 from .saved_memory import SavedMemory
 from .small_values import MAX_NODES, SmallValues
-from .thread_identity import this_thread
 
 
 def describe_error(error: BaseException) -> str:

@@ -6,12 +6,12 @@ from time import perf_counter_ns
 from ..engine.live_pass import LivePass, PassWatcher
 from ..model import Pass, Phase, Thread, TraceData
 from ..model.records import PhaseKind
+from ..process.identity import this_thread
 from .described import DescribedPass
 from .environment import environment
 from .pass_recorder import PassRecorder, describe_error
 from .session import Listener
 from .sources import Sources
-from .thread_identity import this_thread
 
 _MAX_NOTICES = 20
 

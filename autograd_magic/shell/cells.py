@@ -2,6 +2,7 @@
 
 import linecache
 import sys
+import traceback
 from types import CodeType, FrameType
 from typing import Any
 
@@ -22,6 +23,11 @@ def current_shell() -> Any:
     return ipython and ipython.get_ipython()
 
 
+def is_inside_cell() -> bool:
+    stack = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code.co_name == "run_code" for frame, _ in stack)
+
+
 def find_cell(frame: FrameType) -> Cell | None:
     shell = current_shell()
     if shell is None:
@@ -35,6 +41,8 @@ def find_cell(frame: FrameType) -> Cell | None:
     compiled = "".join(linecache.getlines(file))
     if file in compiled_by_us and compiled_by_us[file].number == number:
         return compiled_by_us[file]
+    if compiled.startswith("get_ipython().run_cell_magic("):
+        return Cell(file, number, compiled)
     for cell in reversed(running_cells):
         if (offset := _offset(compiled, cell.text)) is not None:
             return Cell(cell.file, cell.number, cell.text, offset)
@@ -54,8 +62,12 @@ def _offset(compiled: str, typed: str) -> int | None:
     if offset < 0 or any(line.strip() and not _is_magic(line) for line in theirs[:offset]):
         return None
     pairs = zip(ours, theirs[offset:], strict=True)
-    same = all(a.strip() == b.strip() or "get_ipython()" in a for a, b in pairs)
+    same = all(a.strip() == b.strip() or _was_escaped(a, b) for a, b in pairs)
     return offset if same else None
+
+
+def _was_escaped(compiled: str, typed: str) -> bool:
+    return "get_ipython()" in compiled and any(escape in typed for escape in "%!?")
 
 
 def _is_magic(line: str) -> bool:

@@ -5,6 +5,7 @@ from types import TracebackType
 from typing import Any
 
 from ..engine.tracebacks import clean, entries, is_ours, without_our_frames
+from .cells import is_inside_cell
 from .runner import CellCode
 
 _MAGIC_CALLERS = ("run_cell_magic", "run_line_magic")
@@ -25,10 +26,7 @@ def _as_in_plain_cell(chain: list[TracebackType]) -> list[TracebackType]:
 
 def trim_next_traceback(shell: Any) -> None:
     """The frames above ours join the traceback after we raise, so we wait for its display."""
-    frame: Any = sys._getframe()
-    while frame is not None and frame.f_code.co_name != "run_code":
-        frame = frame.f_back
-    if frame is None or "showtraceback" in vars(shell):
+    if not is_inside_cell() or "showtraceback" in vars(shell):
         return  # No cell is running, or an inner magic has done this already.
 
     def showtraceback(exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:

@@ -4,8 +4,10 @@ import ast
 import inspect
 import linecache
 import sys
+import traceback
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
@@ -20,13 +22,11 @@ _AWAIT_REFUSAL = (
 )
 
 
-def _calling_cell(frame: FrameType | None) -> tuple[Cell | None, int]:
-    """The cell that called the magic, and the line of it."""
-    while frame is not None:
+def _calling_cells() -> Iterator[tuple[Cell, int]]:
+    """The cells on the stack, innermost first, each with its current line."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
         if cell := find_cell(frame):
-            return cell, (frame.f_lineno or 1) + cell.line_offset
-        frame = frame.f_back
-    return None, 1
+            yield cell, line + cell.line_offset
 
 
 class CellCode:
@@ -43,7 +43,7 @@ class CellCode:
 
     @classmethod
     def of_statement(cls, shell: Any, statement: str) -> "CellCode":
-        cell, line = _calling_cell(sys._getframe(1))
+        cell, line = next(_calling_cells(), (None, 1))
         typed = cell.text if cell else f"%backward_trace {statement}"
         # Under the cell's own name, the statement would replace the cell's text in tracebacks.
         identity = f"{typed}\n# line {line}: {statement}"
@@ -59,8 +59,8 @@ class CellCode:
         part_of_file: str | None = None,
     ) -> None:
         self._shell = shell
-        caller, _ = _calling_cell(sys._getframe(1))
-        number = caller.number if caller else shell.execution_count
+        callers = [cell for cell, _ in _calling_cells()]
+        number = callers[-1].number if callers else shell.execution_count
         python = shell.transform_cell(body)
         source = "\n" * lines_above + python
         file = shell.compile.cache(source, number, raw_code=identity)

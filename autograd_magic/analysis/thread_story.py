@@ -1,0 +1,97 @@
+"""What each thread did in a trace, and why, in plain words."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ..model import Thread, TraceData
+
+
+@dataclass
+class _Work:
+    passes: int = 0
+    nested_passes: int = 0
+    nodes: Counter[str] = field(default_factory=Counter)
+    """By device."""
+    for_others: int = 0
+    phases: set[str] = field(default_factory=set)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def _work(trace: TraceData) -> dict[Thread, _Work]:
+    work = {thread: _Work() for thread in trace.threads}
+    for phase in trace.phases:
+        work.setdefault(phase.thread, _Work()).phases.add(phase.kind)
+    for run in trace.passes:
+        caller = work.setdefault(run.thread, _Work())
+        caller.passes += run.parent is None
+        caller.nested_passes += run.parent is not None
+        for node in run.nodes:
+            if node.thread is not None:
+                done = work.setdefault(node.thread, _Work())
+                done.nodes[node.device or "an unknown device"] += 1
+                done.for_others += node.thread != run.thread
+    return work
+
+
+def _devices(work: _Work) -> str:
+    labelled = (f"{d} (simulated)" if d.startswith("sim:") else d for d in sorted(work.nodes))
+    return " and ".join(labelled)
+
+
+def thread_activity(trace: TraceData) -> dict[Thread, str]:
+    """A short summary for each thread that did anything."""
+    activity = {}
+    for thread, work in _work(trace).items():
+        parts = [
+            "forward" if "forward" in work.phases else "",
+            f"called {_count(work.passes, 'pass')}" if work.passes else "",
+            f"{_count(work.nodes.total(), 'node')} on {_devices(work)}" if work.nodes else "",
+            "optimizer" if "optimizer" in work.phases else "",
+        ]
+        if any(parts):
+            activity[thread] = ", ".join(filter(None, parts))
+    return activity
+
+
+def _sentence(thread: Thread, work: _Work) -> str | None:
+    nodes = _count(work.nodes.total(), "node")
+    if thread.role == "autograd device" and work.nodes:
+        return (
+            f"{thread.name} ran {nodes} whose gradients were on {_devices(work)}: the engine "
+            "keeps one thread for each device, and a debugger does not follow it by default."
+        )
+    if thread.role == "reentrant pool":
+        return (
+            f"{thread.name} ran {nodes}: past 60 nested passes the engine goes on in a pool "
+            "thread, so that the caller's stack cannot overflow."
+        )
+    if not work.passes:
+        forward_only = "forward" in work.phases and not work.nodes
+        return (
+            f"{thread.name} built part of the graph but ran none of it." if forward_only else None
+        )
+    called = f"{thread.name} called {_count(work.passes, 'pass')}"
+    if not work.nodes:
+        return f"{called} and ran no node itself."
+    why = "the engine runs these on the thread that calls it"
+    if any(not device.startswith(("cpu", "meta", "lazy")) for device in work.nodes):
+        why = "with the engine's threads switched off, device nodes stay with the caller too"
+    return f"{called} and ran {nodes} on {_devices(work)} itself: {why}."
+
+
+def explain_threads(trace: TraceData) -> list[str]:
+    work = _work(trace)
+    sentences = [text for thread in work if (text := _sentence(thread, work[thread]))]
+    if nested := sum(done.nested_passes for done in work.values()):
+        sentences.append(
+            f"{_count(nested, 'pass')} started inside a node of another, which waited for it."
+        )
+    crossings = sum(h.kind == "gradient" for run in trace.passes for h in run.handoffs)
+    if crossings:
+        sentences.append(f"{_count(crossings, 'gradient')} went from one thread to another.")
+    elif trace.passes and not any(done.for_others for done in work.values()):
+        sentences.append("No work was handed to another thread.")
+    return sentences

@@ -1,0 +1,1 @@
+"""Looks at the running process: its threads, children and debuggers. Imports no torch."""

@@ -1,0 +1,38 @@
+"""Which debuggers are attached, and which threads they follow. Opens no connection."""
+
+import bdb
+import sys
+import threading
+from types import FrameType
+from typing import Any
+
+bridged_threads: set[int] = set()
+"""Engine threads that we have handed to a debugger."""
+
+
+def attached_pydevd() -> Any:
+    """The debugger behind debugpy and PyCharm, if a client has set it running."""
+    pydevd = sys.modules.get("pydevd")
+    debugger = getattr(pydevd, "get_global_debugger", lambda: None)()
+    is_live = getattr(debugger, "ready_to_run", False) and not _is_disposed(debugger)
+    return debugger if is_live else None
+
+
+def _is_disposed(debugger: Any) -> bool:
+    return bool(getattr(debugger, "pydb_disposed", False))
+
+
+def pdb_behind(tracer: object) -> bdb.Bdb | None:
+    owner = getattr(tracer, "__self__", None)
+    return owner if isinstance(owner, bdb.Bdb) else None
+
+
+def is_debugged(native_id: int, thread: threading.Thread | None, frame: FrameType | None) -> bool:
+    if native_id in bridged_threads:
+        return True
+    while frame is not None:
+        if pdb_behind(frame.f_trace):
+            return True
+        frame = frame.f_back
+    followed = hasattr(thread, "additional_info") and not getattr(thread, "pydev_do_not_trace", 0)
+    return followed and attached_pydevd() is not None
