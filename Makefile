@@ -9,8 +9,7 @@ lab: $(VENV)/.installed
 	$(BIN)/jupyter lab notebooks/01-quick-start.ipynb
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist loadscope --nbval --nbval-current-env \
-		--nbval-sanitize-with notebooks/nbval.cfg
+	$(BIN)/pytest -n 2 --dist loadscope --nbval --nbval-current-env
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -6,6 +6,8 @@ from pathlib import Path
 from .model import TraceData
 from .model.files import read_trace, write_atomically
 from .render.exports import exporter_for
+from .render.summary import headline
+from .render.text import as_text
 
 
 class Trace(TraceData):
@@ -15,6 +17,17 @@ class Trace(TraceData):
         """Writes the trace in the format that the suffix names, whole or not at all."""
         target = Path(path).expanduser()
         write_atomically(target, exporter_for(target)(self))
+
+    def __repr__(self) -> str:
+        return f"<Trace: {headline(self, measured=False)}>"
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> object:
+        from .widgets import mime_bundle
+
+        return mime_bundle(self)
 
 
 def load(path: str | os.PathLike[str]) -> Trace:

@@ -1,0 +1,1 @@
+"""matplotlib pictures of a trace. None of them goes through pyplot."""

@@ -1,0 +1,83 @@
+"""The sentences that head every display of a trace."""
+
+from ..analysis.totals import known_sum
+from ..model import Pass, Thread, TraceData
+from . import words
+
+NO_BACKWARD = "No backward pass ran, so there is no graph to show."
+
+
+def devices_of(passes: list[Pass]) -> list[str]:
+    distinct = {specs for run in passes for specs in set(run.columns.gradients) if specs}
+    return sorted({spec.device for specs in distinct for spec in specs if spec})
+
+
+def threads_of(passes: list[Pass]) -> set[Thread]:
+    return {thread for run in passes for thread in {run.thread, *run.columns.thread} if thread}
+
+
+def headline(trace: TraceData, *, measured: bool) -> str:
+    """One line. Without `measured` it is the same on every run."""
+    passes = trace.passes
+    if not passes:
+        return NO_BACKWARD
+    parts = [
+        words.counted(len(passes), "backward pass"),
+        words.counted(sum(len(run.nodes) for run in passes), "node"),
+    ]
+    if measured:
+        parts += [*_costs(passes), words.counted(len(threads_of(passes)), "thread")]
+    if devices := devices_of(passes):
+        parts.append(", ".join(map(words.device, devices)))
+    return " · ".join(parts)
+
+
+def _costs(passes: list[Pass]) -> list[str]:
+    outermost = [run.columns for run in passes if run.parent is None]
+    host_ns = known_sum(known_sum(columns.duration_ns) for columns in outermost)
+    device_ns = known_sum(known_sum(columns.device_ns) for columns in outermost)
+    costs = ["time unknown" if host_ns is None else f"{words.duration(host_ns)} in nodes"]
+    if device_ns is not None:
+        costs = [f"{costs[0]} on the host", f"{words.duration(device_ns)} on devices"]
+    saved = [sum(s.nbytes for s in run.saved) for run in passes if run.saved is not None]
+    if saved:
+        costs.append(f"{'up to ' * (len(passes) > 1)}{words.size(max(saved))} saved")
+    return costs
+
+
+def pass_label(run: Pass, trace: TraceData) -> str:
+    call = "backward()" if run.kind == "backward" else "autograd.grad()"
+    where = f" at {words.place(run.location, trace)}" if run.location else ""
+    return f"{'nested ' * (run.parent is not None)}{call}{where}"
+
+
+def outcome(run: Pass, trace: TraceData) -> str | None:
+    """How a pass ended, unless it completed."""
+    if run.status == "completed":
+        return None
+    sentence = run.status.capitalize()
+    if run.stopped_at is not None:
+        relation = "at" if run.status == "interrupted" else "in"
+        sentence += f" {relation} {words.node_label(run.nodes[run.stopped_at], trace)}"
+    if run.status == "interrupted" and None not in run.columns.ran:
+        finished = sum(end is not None for end in run.columns.end_ns)
+        sentence += f", after {finished:,} of {words.counted(len(run.nodes), 'node')}"
+    if run.error and run.error != "KeyboardInterrupt":
+        return f"{sentence}: {_first_line(run.error, trace)}"
+    return sentence + "."
+
+
+def _first_line(error: str, trace: TraceData) -> str:
+    return words.shortened(words.without_paths(error, trace).partition("\n")[0], 300)
+
+
+def remarks(trace: TraceData) -> list[str]:
+    """What a reader must know to judge the rest."""
+    notes = [words.without_paths(notice, trace) for notice in trace.notices]
+    if trace.error and all(run.status == "completed" for run in trace.passes):
+        notes.insert(0, f"The code ended early with {_first_line(trace.error, trace)}")
+    elif not trace.passes:
+        notes.append("Include the call of backward() or torch.autograd.grad() in the traced code.")
+    if trace.light and trace.passes:
+        notes.append("This is a light trace: gradient sizes and saved memory were not measured.")
+    return notes

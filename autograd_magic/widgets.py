@@ -1,0 +1,31 @@
+"""Shows a trace in IPython."""
+
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+
+from .model import TraceData
+from .nbval_plugin import OUTPUT_MARK
+from .render.output import notebook_output
+from .render.text import as_text
+
+Bundle = tuple[dict[str, Any], dict[str, Any]]
+
+
+def _text_only() -> bool:
+    shell: Any = get_ipython()
+    return shell is not None and "text/html" not in shell.display_formatter.active_types
+
+
+def mime_bundle(trace: TraceData, view: str | None = None) -> Bundle:
+    """An output's data and metadata. A terminal saves nothing to compare, so its text has times."""
+    if _text_only():
+        return {"text/plain": as_text(trace, view=view, measured=True)}, {}
+    return notebook_output(trace, view), {OUTPUT_MARK: {}}
+
+
+def show(trace: TraceData, *, view: str | None = None, widget: bool = False) -> None:
+    """Displays the saved view, or with `widget` the live explorer, opened on `view`."""
+    data, metadata = mime_bundle(trace, view)
+    display(data, metadata=metadata, raw=True)
