@@ -19,7 +19,7 @@ _FUNCTION_SCOPE = 0x1  # CO_OPTIMIZED
 Named = tuple[str, Any]
 
 
-def _members(name: str, value: object) -> Iterator[Named]:
+def members_of(name: str, value: object) -> Iterator[Named]:
     """One level of what a variable holds, found without running any of the user's code."""
     kind = type(value)
     items: Any = value
@@ -36,7 +36,7 @@ def _members(name: str, value: object) -> Iterator[Named]:
         yield from ((f"{name}.{key}", item) for key, item in attributes[:_MAX_ITEMS_SEARCHED])
 
 
-def _variables(frame: FrameType) -> dict[str, Any]:
+def variables_of(frame: FrameType) -> dict[str, Any]:
     """A function's variables, read without making any of them live longer."""
     snapshot = frame.f_locals
     variables = dict(snapshot)
@@ -92,7 +92,7 @@ class Names:
         yield _candidates(list(scopes.values()))
         for frame in frames:
             if frame.f_code.co_flags & _FUNCTION_SCOPE:
-                yield _candidates([_variables(frame)])
+                yield _candidates([variables_of(frame)])
             elif frame.f_locals is not frame.f_globals:
                 yield _candidates([frame.f_locals])
         yield [(type(module).__name__, module) for module in self._sites.outermost_modules()]
@@ -129,7 +129,7 @@ def _candidates(scopes: list[Mapping[str, Any]]) -> list[Named]:
         for name, value in list(scope.items())
         if type(name) is str and not name.startswith("_") and name not in _IPYTHON_CACHES
     ]
-    inside = [member for name, value in direct for member in _members(name, value)]
+    inside = [member for name, value in direct for member in members_of(name, value)]
     return [
         (name, value)
         for name, value in direct + inside

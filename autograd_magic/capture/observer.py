@@ -1,15 +1,15 @@
 """Watches one thread's forward ops, to learn which line and module made each node."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from threading import get_native_id
 from time import perf_counter_ns
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 from ..engine.creation import next_sequence_number
-from ..engine.faults import Report, report_fault
+from ..engine.faults import Report, Shield, report_fault
 from ..engine.graph import RawNode
 from ..engine.modes import LABEL_BEGINS, LABEL_ENDS, PYTHON_DISPATCH, QuietMode, Redispatcher
 from .origins import NodeTags, SequenceLog
@@ -18,6 +18,36 @@ from .sites import NOWHERE, Site, Sites
 
 _OPTIMIZER_STEP = "Optimizer.step#"
 _NO_KEYWORDS: dict[str, Any] = {}
+
+
+class Inspector(Protocol):
+    """Looks at the tensors of each op. It is called on the op's own thread."""
+
+    def op_ran(
+        self,
+        observer: "ThreadObserver",
+        func: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        result: Any,
+        frame: FrameType,
+        site: Site | None,
+    ) -> None:
+        """`site` is given if the op made a node."""
+
+    def op_failed(
+        self,
+        func: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        error: Exception,
+        frame: FrameType,
+    ) -> None: ...
+
+    def step_begins(self, frame: FrameType) -> bool:
+        """Returns whether code other than the optimizer's will run in the step."""
+
+    def step_ends(self) -> None: ...
 
 
 @dataclass
@@ -29,6 +59,7 @@ class Observation:
     phases: PhaseListener
     report: Report
     active: bool = True
+    inspectors: tuple[Inspector, ...] = ()
 
 
 @dataclass
@@ -48,6 +79,9 @@ class ThreadObserver(QuietMode):
         self.enclosing = NOWHERE
         """The site of the node whose backward this thread is in."""
         self.own_ns = 0
+        self.began_ns = perf_counter_ns()
+        self.steps: list[bool] = []
+        """For each optimizer step that this thread is in, whether it has a closure."""
         self._labels: list[str] = []
         self._region: str | None = None
         self._compiled: list[_CompiledCall] = []
@@ -66,27 +100,41 @@ class ThreadObserver(QuietMode):
             kwargs = dict(kwargs or _NO_KEYWORDS)
             caller = shared.redispatcher.python_caller(frame, func, args, kwargs)
         else:
+            kwargs = kwargs or _NO_KEYWORDS
             caller = shared.redispatcher.caller(frame)
         if not shared.active:
             self.take_off_after_this_call()
-            return caller(func, args, kwargs or _NO_KEYWORDS)
+            return caller(func, args, kwargs)
 
         first = next_sequence_number()
         called_ns = perf_counter_ns()
-        result = caller(func, args, kwargs or _NO_KEYWORDS)
+        try:
+            result = caller(func, args, kwargs)
+        except Exception as error:
+            for inspector in shared.inspectors:
+                with Shield(shared.report, "the operands of an op that failed"):
+                    inspector.op_failed(func, args, kwargs, error, frame)
+            raise
         returned_ns = perf_counter_ns()
+        site = None
         try:
             end = next_sequence_number()
             if end != first:
-                self.log.note(first, end, self.site_at(frame), result)
+                site = self.site_at(frame)
+                self.log.note(first, end, site, result)
                 if self.enclosing is NOWHERE:
                     self.clock.saw_forward_op(called_ns, returned_ns)
             elif func is LABEL_BEGINS:
-                self._label_begins(args[0])
+                self._label_begins(args[0], frame)
             elif func is LABEL_ENDS:
                 self._label_ends()
         except Exception as error:
             report_fault(shared.report, "the line of an op", error)
+        try:
+            for inspector in shared.inspectors:
+                inspector.op_ran(self, func, args, kwargs, result, frame, site)
+        except Exception as error:
+            report_fault(shared.report, "what an op did to its tensors", error)
         self.own_ns += called_ns - entered_ns + perf_counter_ns() - returned_ns
         return result
 
@@ -124,15 +172,21 @@ class ThreadObserver(QuietMode):
             self.log.note(call.first_unnoted, end, call.site, None)
             call.first_unnoted = end
 
-    def _label_begins(self, label: str) -> None:
+    def _label_begins(self, label: str, frame: FrameType) -> None:
         self._labels.append(label)
         if label.startswith(_OPTIMIZER_STEP):
             self.clock.begin("optimizer", label.removeprefix(_OPTIMIZER_STEP).removesuffix(".step"))
+            self.steps.append(True)
+            answers = [inspector.step_begins(frame) for inspector in self.shared.inspectors]
+            self.steps[-1] = any(answers)
         self._update_region()
 
     def _label_ends(self) -> None:
         if self._labels and self._labels.pop().startswith(_OPTIMIZER_STEP):
             self.clock.end()
+            self.steps.pop()
+            for inspector in self.shared.inspectors:
+                inspector.step_ends()
         self._update_region()
 
     def _update_region(self) -> None:

@@ -5,8 +5,10 @@ import linecache
 import os
 import site
 import sysconfig
+import traceback
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType, SimpleNamespace
+from typing import cast
 
 import torch
 
@@ -54,15 +56,16 @@ class Sources:
         self.library_files: set[str] = set()
         """Files already known not to be the user's, for walks of the stack to skip quickly."""
         self.texts: dict[str, str] = {}
-        self._locations: dict[tuple[int, int], tuple[Location | None, object]] = {}
+        self._locations: dict[tuple[int, int], tuple[Location | None, CodeType]] = {}
 
     def locate(self, frame: FrameType) -> Location | None:
         """The frame's line, if it is the user's."""
         key = id(frame.f_code), frame.f_lasti
         known = self._locations.get(key)
         if known is None:
+            line = frame.f_lineno or frame.f_code.co_firstlineno
             # The code object is kept so that its id stays taken.
-            known = self._locations[key] = self._read(frame), frame.f_code
+            known = self._locations[key] = self._read(frame, line), frame.f_code
         return known[0]
 
     def innermost(self, frame: FrameType | None) -> Location | None:
@@ -72,8 +75,23 @@ class Sources:
             frame = frame.f_back
         return None
 
-    def _read(self, frame: FrameType) -> Location | None:
-        file, line = frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno
+    def raised_at(self, error: BaseException) -> Location | None:
+        entries = reversed(list(traceback.walk_tb(error.__traceback__)))
+        return next(filter(None, (self._read(frame, line) for frame, line in entries)), None)
+
+    def line_in(self, code: CodeType, line: int) -> Location | None:
+        """A line of code that need not be running, if it is the user's."""
+        frame = SimpleNamespace(
+            f_code=code, f_lineno=line, f_lasti=-line, f_globals={}, f_back=None
+        )
+        return self.locate(cast(FrameType, frame))
+
+    def users_code(self) -> list[CodeType]:
+        """The functions and cells of the user's that have been seen running."""
+        return [code for location, code in list(self._locations.values()) if location]
+
+    def _read(self, frame: FrameType, line: int) -> Location | None:
+        file = frame.f_code.co_filename
         cell = self._find_cell(frame)
         if cell is not None:
             file, line, text = cell.file, line + cell.line_offset, cell.text

@@ -1,16 +1,19 @@
 """Collects the passes and phases of one recording into a trace."""
 
+import sys
 from threading import get_native_id
 from time import perf_counter_ns
 
+from ..engine.faults import Shield
 from ..engine.live_pass import LivePass, PassWatcher
 from ..model import Pass, Phase, Thread, TraceData
 from ..model.records import PhaseKind
 from ..process.identity import this_thread
 from .described import DescribedPass
 from .environment import environment
+from .facts.collector import Collector
 from .pass_recorder import PassRecorder, describe_error
-from .session import Listener
+from .session import Listener, Session
 from .sources import Sources
 
 _MAX_NOTICES = 20
@@ -25,6 +28,14 @@ class Tracer(Listener):
         self._origin_ns = perf_counter_ns()
         self._threads: dict[int, Thread] = {get_native_id(): this_thread()}
         self._running: dict[LivePass, Pass] = {}
+        self._collector: Collector | None = None
+
+    def joined(self, session: Session) -> None:
+        self._collector = Collector(session, self._trace.light)
+
+    def leaving(self, session: Session) -> None:
+        if self._collector is not None:
+            self._collector.stop(sys._getframe())
 
     def watch(self, described: DescribedPass) -> list[PassWatcher]:
         live = described.live
@@ -39,6 +50,10 @@ class Tracer(Listener):
         )
         self._running[live] = recorder.result
         self._trace.passes.append(recorder.result)
+        if self._collector is not None:
+            with Shield(self.notice, "the facts behind findings"):
+                before, after = self._collector.watch(described, recorder.result)
+                return [before, recorder, after]
         return [recorder]
 
     def phase_changed(self, kind: PhaseKind | None) -> None:
@@ -73,6 +88,10 @@ class Tracer(Listener):
             )
         trace.environment = environment()
         trace.error = None if error is None else describe_error(error)
+        collector, self._collector = self._collector, None
+        if collector is not None:
+            raised_at = None if error is None else sources.raised_at(error)
+            trace.findings = collector.findings(trace.error, raised_at, self._mute)
 
     def _leave_out_running_passes(self) -> None:
         left_out = set(self._running.values())

@@ -1,0 +1,113 @@
+"""Follows the size of gradients from pass to pass, to tell causes from their later effects."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ...model import Finding, Location
+from .exploding import Divergence, after_divergence, diverged, exploded, largest_gradient
+from .facts import Leaf, PassFacts
+from .nonfinite import (
+    first_nonfinite_node,
+    has_nonfinite_gradient,
+    is_overflow,
+    nonfinite_forward,
+    nonfinite_grad,
+)
+from .paths import Paths
+from .vanishing import Vanished, vanished
+
+MIN_DEAD_PASSES = 5
+MAX_OVERFLOWS_IN_A_ROW = 25
+"""GradScaler halves its scale after each, so by then it is not the scale's doing."""
+
+
+@dataclass
+class _Streak:
+    first: Vanished
+    passes: int
+    from_the_start: bool
+
+
+class GradientHealth:
+    def __init__(self) -> None:
+        self._nonfinite: Finding | None = None
+        self._overflow: Finding | None = None
+        self._overflows = 0
+        self._explosion: Finding | None = None
+        self._courses: dict[Location | None, Divergence] = {}
+        self._streaks: dict[Leaf, _Streak] = {}
+        self._reached: set[Leaf] = set()
+        self.follows_divergence = False
+
+    def add(self, facts: PassFacts, paths: Paths) -> None:
+        run = facts.run
+        if self._nonfinite is not None:
+            return  # All that follows is spoiled.
+        found = nonfinite_forward(facts)
+        if found is None and has_nonfinite_gradient(facts):
+            found = self._judge_gradient(facts, paths)
+        elif found is None and run.kind == "backward" and run.parent is None:
+            self._judge_sizes(facts, paths)
+        if found is not None:
+            course = self._courses.get(run.location)
+            self.follows_divergence = course is not None and course.is_under_way
+            if course is not None and self.follows_divergence:
+                found = after_divergence(found, course)
+            self._nonfinite = found
+
+    def _judge_gradient(self, facts: PassFacts, paths: Paths) -> Finding | None:
+        node = first_nonfinite_node(facts, paths)
+        if node is None:
+            return None
+        found = nonfinite_grad(facts, paths, node)
+        is_half = any(s and s.dtype == "float16" for s in facts.run.columns.gradients[node] or ())
+        if not (is_overflow(facts, node) and (facts.scaled or is_half)):
+            return found
+        self._overflows += 1
+        if not facts.scaled and self._overflow is None:
+            self._overflow = found
+        return found if self._overflows > MAX_OVERFLOWS_IN_A_ROW else None
+
+    def _judge_sizes(self, facts: PassFacts, paths: Paths) -> None:
+        self._overflows = 0
+        if self._overflow is not None:  # The user's own loss scaling recovered from it.
+            self._overflow = replace(self._overflow, severity="note")
+        location, largest = facts.run.location, largest_gradient(facts)
+        if largest is None:
+            return
+        course = self._courses.get(location)
+        if not facts.scaled:
+            size = largest[1]
+            course = course.after(size, facts.updated_at) if course else Divergence(size, size)
+            self._courses[location] = course
+        if self._explosion is None and not (course and course.is_under_way and course.rises > 1):
+            self._explosion = exploded(facts, paths)
+        victims = {leaf: found for found in vanished(facts, paths) for leaf in found.leaves}
+        for leaf in facts.reached if victims or self._streaks else ():
+            if leaf not in victims:
+                self._streaks.pop(leaf, None)
+            elif leaf in self._streaks:
+                self._streaks[leaf].passes += 1
+            else:
+                self._streaks[leaf] = _Streak(victims[leaf], 1, leaf not in self._reached)
+        self._reached.update(facts.reached)
+
+    def findings(self) -> Iterator[Finding]:
+        nonfinite = self._nonfinite or self._overflow
+        course = next((course for course in self._courses.values() if course.is_certain), None)
+        if self._explosion is not None:
+            yield self._explosion
+            if self.follows_divergence or nonfinite is None:
+                return
+        if nonfinite is not None:
+            yield nonfinite
+        elif course is not None:
+            yield diverged(course)
+            return
+        lasting = {
+            streak.first.finding.location: streak.first.finding
+            for streak in reversed(self._streaks.values())
+            if streak.from_the_start
+            or (streak.first.can_begin_late and streak.passes >= MIN_DEAD_PASSES)
+        }
+        yield from lasting.values()

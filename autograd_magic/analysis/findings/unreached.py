@@ -1,0 +1,188 @@
+"""`no-grad-param`, and the cuts and Functions that are the cause of a missing gradient."""
+
+from collections.abc import Iterable, Iterator
+
+from ...model import Finding, Location
+from ...model.records import Severity
+from .custom import Withheld, starved_by
+from .cuts import ACCIDENTS, cut_finding, likeliest
+from .facts import Cut, History, Leaf, NonLeaf
+from .wording import finding, line, listed, named
+
+KIND = "no-grad-param"
+
+
+class _Intent:
+    """What the user's code shows of which leaves it means to train."""
+
+    def __init__(self, history: History) -> None:
+        leaves = self._leaves = history.leaves
+        self._history = history
+        self._trained = [leaf for leaf in leaves if leaf.got_gradient]
+        self._any_step = any(leaf.steps or leaf.updates for leaf in leaves)
+        self._optimizers = {leaf.enrolled_at for leaf in leaves} - {None}
+        self._trained_models = {leaf.model for leaf in self._trained} - {None}
+        # The passes served nothing that the user keeps as a parameter, updates or looks at.
+        self._in_vain = not any(x.is_parameter or x.grad_read_at or x.steps for x in self._trained)
+
+    def is_optimised(self, leaf: Leaf) -> bool:
+        only_optimizer = not self._any_step and len(self._optimizers) == 1
+        return bool(leaf.steps or (only_optimizer and leaf.enrolled_at) or self.crashed_on(leaf))
+
+    def crashed_on(self, leaf: Leaf) -> bool:
+        return crashed_at(leaf.missed_at, self._history)
+
+    def has_no_optimizer(self) -> bool:
+        return not any(leaf.steps or leaf.enrolled_at for leaf in self._leaves)
+
+    def severity(self, leaf: Leaf, cut: Cut | None) -> Severity | None:
+        if self.crashed_on(leaf):
+            return "error"
+        if self.is_optimised(leaf):
+            return "note" if leaf.optional and cut is None else "warning"
+        if cut is not None and self._in_vain:
+            return "warning"
+        if not self.has_no_optimizer():
+            return None
+        is_accident = cut is not None and cut.kind in (*ACCIDENTS, "function")
+        has_trained_siblings = leaf.model in self._trained_models
+        if is_accident and (has_trained_siblings or leaf.missed_at):
+            return "warning"
+        return "note" if has_trained_siblings or leaf.missed_at else None
+
+
+def crashed_at(location: Location | None, history: History) -> bool:
+    """Whether the cell ended there, in the way that using a `.grad` of `None` ends it."""
+    return location is not None and location == history.error_at and "None" in (history.error or "")
+
+
+def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Finding]:
+    intent = _Intent(history)
+    starved = {
+        leaf: None
+        for leaf in history.leaves
+        if leaf.trainable and not (leaf.got_gradient or leaf.set_by_hand)
+    }
+    for refusal in withheld:
+        if theirs := [leaf for leaf in refusal.leaves if leaf in starved]:
+            is_meant = intent.has_no_optimizer() or any(map(intent.is_optimised, theirs))
+            yield starved_by(refusal, theirs, is_meant)
+            starved = {leaf: None for leaf in starved if leaf not in theirs}
+    cuts = {cut: bits for cut, bits in history.cuts.items() if cut.kind != "frozen"}
+    groups: dict[tuple[Severity, Cut | bool], list[Leaf]] = {}
+    for leaf in starved:
+        cut = likeliest(cuts, leaf.bit)
+        if severity := intent.severity(leaf, cut):
+            groups.setdefault((severity, cut or leaf.used_at is not None), []).append(leaf)
+    nothing_trained = not any(leaf.steps and leaf.got_gradient for leaf in history.leaves)
+    for (severity, cause), leaves in sorted(groups.items(), key=lambda g: type(g[0][1]) is bool):
+        first = leaves[0]
+        related = [("optimizer step", first.stepped_at), (".grad is None", first.missed_at)]
+        if isinstance(cause, Cut):
+            yield cut_finding(cause, severity, f"So {listed(leaves)} got no gradient.", related)
+        elif cause:
+            yield _off_the_path(leaves, severity, related)
+        else:
+            yield _unused(leaves, severity, related, nothing_trained and first.steps > 0)
+
+
+Related = list[tuple[str, Location | None]]
+
+
+def _off_the_path(leaves: list[Leaf], severity: Severity, related: Related) -> Finding:
+    return finding(
+        KIND,
+        severity,
+        leaves[0].used_at,
+        f"{listed(leaves)} got no gradient: what this line computes from them never reaches a "
+        "loss that backward() is called on.",
+        "Pass the result on, or add its term to the loss. If they should not train, freeze them "
+        "with requires_grad_(False).",
+        [("created", leaves[0].made_at), *related],
+    )
+
+
+def _unused(leaves: list[Leaf], severity: Severity, related: Related, is_all: bool) -> Finding:
+    first = leaves[0]
+    if is_all:
+        return finding(
+            KIND,
+            severity,
+            first.enrolled_at or first.stepped_at,
+            f"The optimizer holds {listed(leaves)}, but the traced forward pass used none of "
+            "them, so its steps change nothing.",
+            "Create the optimizer from the parameters of the model that you run, after the last "
+            "line that replaces it or its layers.",
+            [("created", first.made_at), *related],
+        )
+    return finding(
+        KIND,
+        severity,
+        first.made_at or first.missed_at or first.stepped_at or first.enrolled_at,
+        f"{listed(leaves)} got no gradient: no traced op used them to compute the loss.",
+        "Use them in forward(), or remove them. If one replaced another, create the optimizer "
+        "after that.",
+        related,
+    )
+
+
+def wiped(history: History) -> Iterator[Finding]:
+    by_line: dict[Location, list[Leaf]] = {}
+    for leaf in history.leaves:
+        if leaf.wiped_at and not leaf.updates:
+            by_line.setdefault(leaf.wiped_at, []).append(leaf)
+    for location, leaves in by_line.items():
+        stepped_at = leaves[0].stepped_at
+        # Clearing one layer's gradients before each step is a way to freeze it.
+        is_all = not any(x.updates for x in history.leaves if x.stepped_at == stepped_at)
+        yield finding(
+            KIND,
+            "warning" if is_all else "note",
+            location,
+            f"The gradients of {listed(leaves)} are cleared here, after backward() and before "
+            f"the step on {line(stepped_at, location)}, which has nothing to apply.",
+            "Clear them before backward(), or after the step.",
+            [("optimizer step", stepped_at)],
+        )
+
+
+def non_leaf(found: NonLeaf, history: History) -> Finding | None:
+    name, location = named(found.name, "the tensor"), found.made_at or found.asked_at
+    crashed = crashed_at(found.asked_at, history)
+    if not (found.requires_grad or crashed):
+        return None
+    effect = "its .grad stays None"
+    if found.by_optimizer:
+        effect = "an optimizer cannot train it"
+    source = f"the result of `{found.op}`" if found.op else "a computed tensor"
+    return finding(
+        KIND,
+        "error" if crashed or found.by_optimizer else "warning",
+        location,
+        f"{name} is {source} and not a leaf that requires grad, so {effect} "
+        f"({line(found.asked_at, location)}).",
+        "Compute the value first and call .requires_grad_() last, and update it in place under "
+        "torch.no_grad(). To see an intermediate gradient, call .retain_grad() on it.",
+        [("needed as a leaf", found.asked_at)],
+    )
+
+
+def left_out(history: History) -> Iterator[Finding]:
+    """Parameters that got gradients, in a model whose optimizer never heard of them."""
+    if not any(leaf.steps for leaf in history.leaves):
+        return
+    by_line: dict[Location | None, list[Leaf]] = {}
+    for leaf in history.leaves:
+        if leaf.is_stray and leaf.got_gradient and not (leaf.steps or leaf.updates):
+            by_line.setdefault(leaf.made_at or leaf.used_at, []).append(leaf)
+    for location, leaves in by_line.items():
+        yield finding(
+            KIND,
+            "warning",
+            location,
+            f"{listed(leaves)} made here got gradients, but no optimizer updates them: the model "
+            "uses them without having them among its parameters.",
+            "Assign the nn.Parameter itself to an attribute in __init__, with any scaling or "
+            ".to() inside the brackets, and keep layers in an nn.ModuleList.",
+            [("used", leaves[0].used_at)],
+        )

@@ -1,0 +1,1 @@
+"""Records the facts that findings rest on."""

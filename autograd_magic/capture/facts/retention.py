@@ -1,0 +1,119 @@
+"""Finds graphs that outlive their steps."""
+
+from collections import Counter
+from types import FrameType
+
+from ...analysis.findings.facts import Retention
+from ...engine.creation import next_sequence_number
+from ...engine.graph import Graph
+from ...model import Location, Pass
+from .context import Context
+from .flow import MIN_CHAINED_STEPS
+from .holders import Holders
+from .tags import Tag
+
+MIN_STORED_STEPS = 5
+MIN_UNWALKED = 10
+
+
+class Retentions:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._found = context.history.retentions
+        self._holders = Holders(context)
+        self._walked: set[Location | None] = set()
+        self._walked_late: set[Location | None] = set()
+        """Lines whose nodes waited for several steps and then did get their pass."""
+        self._step_ends: dict[int, list[int]] = {}
+        self._growth: dict[Location | None, tuple[int, int, int]] = {}
+
+    def pass_ended(self, run: Pass, graph: Graph, frame: FrameType) -> None:
+        locations, numbers = run.columns.location, graph.sequence_numbers
+        self._walked.update({id(place): place for place in locations}.values())
+        if run.parent is not None or run.kind != "backward" or not numbers:
+            return
+        ends = self._step_ends.setdefault(run.thread.native_id, [])
+        if len(ends) == 2 and min(numbers) < ends[0]:
+            late = {place for place, n in zip(locations, numbers, strict=True) if n < ends[0]}
+            if not self._grew(run, numbers, ends[1]):
+                self._walked_late |= late
+        ends[:] = [*ends[-1:], next_sequence_number()]
+        step = self._context.step
+        if step > MIN_STORED_STEPS and (step <= 16 or step & (step - 1) == 0):
+            self.look(frame, at_end=False)
+
+    def _grew(self, run: Pass, numbers: list[int], previous_end: int) -> bool:
+        """A retained graph that each pass extends, and walks again in full."""
+        if not run.retain_graph:
+            return False
+        first, last, times = self._growth.get(run.location, (len(numbers), 0, 0))
+        times = times + 1 if len(numbers) > last else 0
+        self._growth[run.location] = first if times else len(numbers), len(numbers), times
+        if times + 2 >= MIN_CHAINED_STEPS:
+            joins = (t for s, t in run.edges if numbers[t] < previous_end <= numbers[s])
+            made_at = next((run.columns.location[target] for target in joins), None)
+            sizes = first, len(numbers)
+            location = made_at or run.location
+            self._found[location] = Retention(
+                "rewalked", location, times + 2, made_at=run.location, nodes=sizes
+            )
+        return times > 0
+
+    def look(self, frame: FrameType, at_end: bool) -> None:
+        """Counts the live tensors with a history, by the line that made them."""
+        step = self._context.step
+        by_line: dict[Location | None, list[Tag]] = {}
+        for tag, tensor in self._context.tags.alive():
+            if tag.live and tag.leaf is None and tensor.requires_grad:
+                by_line.setdefault(tag.site.location, []).append(tag)
+        stored = {
+            line: tags
+            for line, tags in by_line.items()
+            if len({tag.step for tag in tags}) >= MIN_STORED_STEPS
+        }
+        if at_end and not stored:
+            for line, tags in by_line.items():
+                last = [tag for tag in tags if tag.step == step]
+                if line not in self._walked and len(last) >= MIN_UNWALKED:
+                    stored[line] = last
+        if stored and not any(found.how != "stored" for found in self._found.values()):
+            self._blame(stored, by_line, frame)
+
+    def _blame(
+        self,
+        stored: dict[Location | None, list[Tag]],
+        by_line: dict[Location | None, list[Tag]],
+        frame: FrameType,
+    ) -> None:
+        """A graph also keeps the tensors that it saved, so only those that the user holds count."""
+        held = self._holders.find([tag for tags in stored.values() for tag in tags], frame)
+        for holder, tags in held.items():
+            made_at = Counter(tag.site.location for tag in tags).most_common(1)[0][0]
+            steps = len({tag.step for tag in tags})
+            graphs = steps if steps >= MIN_STORED_STEPS else len(tags)
+            if steps >= MIN_STORED_STEPS or (
+                made_at not in self._walked and graphs >= MIN_UNWALKED
+            ):
+                location = self._holders.storing_line(holder, made_at) or made_at
+                self._found[location] = Retention(
+                    "stored", location, graphs, holder, made_at, made_at in self._walked
+                )
+        if held or any(found.how == "stored" for found in self._found.values()):
+            return
+        newest = max((tag for tags in stored.values() for tag in tags), key=lambda t: t.order)
+        made_at = newest.site.location
+        if (steps := len({tag.step for tag in stored[made_at]})) >= MIN_STORED_STEPS:
+            self._found[made_at] = Retention(
+                "stored", made_at, steps, None, made_at, made_at in self._walked
+            )
+
+    def note_unwalked_sums(self, sums: dict[Location | None, tuple[Tag, int]]) -> None:
+        """Running totals of an evaluation loop, which has no passes to count steps by."""
+        for location, (_, terms) in list(sums.items()):
+            if terms >= MIN_UNWALKED and location not in self._walked and not self._found:
+                self._found[location] = Retention("chained", location, terms, ever_walked=False)
+
+    def close(self) -> None:
+        for location, found in list(self._found.items()):
+            if found.how != "rewalked" and (found.made_at or location) in self._walked_late:
+                del self._found[location]

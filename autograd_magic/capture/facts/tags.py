@@ -1,0 +1,98 @@
+"""What we remember about each tensor that the forward pass has shown us, without holding it."""
+
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from torch import Tensor
+
+from ...analysis.findings.facts import Cut, Cuts, Nonfinite
+from ...engine.facts_tensors import revive
+from ...model import Location
+from ..sites import Site
+
+if TYPE_CHECKING:
+    from .leaves import LeafState
+    from .nonfinite import Unchecked
+
+TIMELESS = -1
+"""The `step` of a leaf."""
+
+_FIRST_SWEEP = 20_000
+_MAX_CUTS = 12
+
+
+class Marks(NamedTuple):
+    """What few tensors have, and pass on to all that is computed from them."""
+
+    cuts: Cuts | None = None
+    nonfinite: "Nonfinite | Unchecked | None" = None
+    chained_steps: int = 0
+    constant_term: tuple[Cut, int, Location | None] | None = None
+    guessed_cuts: Cuts | None = None
+    """Values that left torch shortly before this tensor was built from Python's."""
+    scaled: bool = False
+
+
+NO_MARKS = Marks()
+
+
+class Tag(weakref.ref[Tensor]):
+    """It has no callback, since an interrupt that lands in one is lost."""
+
+    __slots__ = ("leaf", "live", "marks", "op", "order", "site", "step")
+
+    live: int
+    """The bits of the leaves that a gradient can reach from here."""
+    step: int
+    order: int
+    op: str
+    site: Site
+    """Of the op that made it; without a history, of the op that began its lineage."""
+    marks: Marks | None
+    leaf: "LeafState | None"
+
+    def mark(self, **changes: Any) -> None:
+        marks = (self.marks or NO_MARKS)._replace(**changes)
+        self.marks = None if marks == NO_MARKS else marks
+
+
+def merged(first: Cuts | None, second: Cuts | None) -> Cuts | None:
+    if not first or first is second:
+        return second
+    if not second:
+        return first
+    both = first
+    for cut, bits in second.items():
+        known = both.get(cut)
+        if known is None or bits | known != known:
+            both = {**both, cut: bits | (known or 0)}
+    return both if len(both) <= _MAX_CUTS else dict(list(both.items())[-_MAX_CUTS:])
+
+
+class Tags:
+    def __init__(self) -> None:
+        self.by_id: dict[int, Tag] = {}
+        self.by_address: dict[int | None, Tag] = {}
+        """The latest result in each storage, for wrappers that no mode sees being made."""
+        self.sweep_at = _FIRST_SWEEP
+
+    def of(self, tensor: object) -> Tag | None:
+        tag = self.by_id.get(id(tensor))
+        return tag if tag is not None and tensor is not None and tag() is tensor else None
+
+    def alive(self) -> Iterator[tuple[Tag, Tensor]]:
+        for tag in list(self.by_id.values()):
+            if (tensor := revive(tag)) is not None:
+                yield tag, tensor
+
+    def sweep(self) -> None:
+        for key, tag in list(self.by_id.items()):
+            if tag() is None:
+                self.by_id.pop(key, None)
+        self.by_address.clear()
+        self.sweep_at = max(_FIRST_SWEEP, 2 * len(self.by_id))
+
+    def clear(self) -> None:
+        self.by_id.clear()
+        self.by_address.clear()

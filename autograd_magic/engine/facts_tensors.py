@@ -1,0 +1,143 @@
+"""What findings need to know about a tensor beyond its public attributes."""
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from types import CodeType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from .patches import Patches
+from .tensors import Norm, dense_values, runs_user_code, unwatched
+
+without_torch_function: Any = torch._C.DisableTorchFunction
+transforms_are_active: Callable[[], bool] = torch._C._are_functorch_transforms_active
+_address: Callable[[Tensor], int] = torch._C._storage_address  # type: ignore[attr-defined]
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_profiler_is_on = torch._C._autograd._profiler_enabled
+
+FUNCTION_APPLY: CodeType = vars(torch.autograd.Function)["apply"].__func__.__code__
+LOSS_SCALING: CodeType = torch.amp.GradScaler.scale.__code__
+ENROLMENT: CodeType = getattr(
+    torch.optim.Optimizer.add_param_group, "__wrapped__", torch.optim.Optimizer.add_param_group
+).__code__
+GRAD_DECORATOR: CodeType = torch.no_grad()(lambda: None).__code__
+GRAD_MODE_FILES = (torch.no_grad.__enter__.__code__.co_filename, GRAD_DECORATOR.co_filename)
+OPTIMIZERS_FOLDER = torch.optim.__path__[0]
+
+_SUMMED_AS_THEY_ARE = (torch.float32, torch.float64)
+_HALVES = (torch.float16, torch.bfloat16)
+_FEW = 32
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether its attributes can be read without running a subclass's code."""
+    return type(tensor) in (Tensor, Parameter) or not runs_user_code(tensor)
+
+
+def address(tensor: Tensor) -> int | None:
+    """Shared by all views of one storage, and reused once that is freed."""
+    try:
+        return _address(tensor)
+    except RuntimeError:
+        return None
+
+
+def version(tensor: Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
+
+
+def base_of(tensor: Tensor) -> Tensor | None:
+    return tensor._base
+
+
+def revive(reference: "weakref.ref[Tensor]") -> Tensor | None:
+    tensor = reference()
+    if tensor is not None:
+        # Its Python object may have been kept by C++ alone.
+        torch._C.TensorBase._fix_weakref(tensor)  # type: ignore[attr-defined]
+    return tensor
+
+
+def hide_weak_references(patches: Patches, ours: type) -> None:
+    """`swap_tensors`, and so some paths of `Module.to`, refuse a weakly referenced tensor."""
+
+    def getweakrefs(value: object) -> list[Any]:
+        return [found for found in weakref.getweakrefs(value) if type(found) is not ours]
+
+    stand_in = SimpleNamespace(**{**vars(weakref), "getweakrefs": getweakrefs})
+    patches.set(torch.utils, "weakref", stand_in)
+
+
+def total(tensor: Tensor) -> Norm | None:
+    """The sum of its floating-point values, which is finite only if they all are."""
+    dtype = tensor.dtype
+    if dtype not in _SUMMED_AS_THEY_ARE and dtype not in _HALVES:
+        return None
+    if (
+        type(tensor) is Tensor
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or _dispatch_modes() or _profiler_is_on() or _is_wrapped(tensor))
+    ):
+        if tensor.dim() == 1 and tensor.numel() <= _FEW:
+            return sum(tensor.tolist(), 0.0)
+        if dtype in _SUMMED_AS_THEY_ARE:
+            return tensor.detach().sum().item()
+    with unwatched():
+        values = dense_values(tensor)
+        if values is None:
+            return None
+        found = values.sum(dtype=torch.float32 if dtype in _HALVES else dtype)
+        return found.item() if found.is_cpu else found
+
+
+def _host_values(tensor: Tensor) -> Tensor | None:
+    if not is_readable(tensor) or not tensor.is_cpu or tensor.is_complex() or tensor.is_quantized:
+        return None
+    return dense_values(tensor)
+
+
+def count_nonfinite(tensor: Tensor) -> tuple[int, int] | None:
+    """How many of its values are NaN, and how many are infinite."""
+    with unwatched():
+        values = _host_values(tensor)
+        return None if values is None else (int(values.isnan().sum()), int(values.isinf().sum()))
+
+
+def value_ranges(tensors: Sequence[Tensor]) -> tuple[tuple[float, float], ...]:
+    ranges = []
+    with unwatched():
+        for tensor in tensors:
+            values = _host_values(tensor)
+            if values is None:
+                return ()
+            if values.numel() and values.dtype is not torch.bool:
+                values = values.double()
+                ranges.append((float(values.min()), float(values.max())))
+    return tuple(ranges)
+
+
+def has_unbounded_slope(node: Any) -> bool:
+    """For a power. Reading a saved number unpacks no tensor."""
+    if type(node).__name__ != "PowBackward0":
+        return True
+    exponent = node._saved_exponent
+    return isinstance(exponent, complex) or not 1 <= exponent < math.inf
+
+
+def backward_code(node: Any) -> CodeType | None:
+    """The code of a custom Function's `backward`."""
+    method = getattr(getattr(node, "_forward_cls", None), "backward", None)
+    while hasattr(method, "__wrapped__"):
+        method = method.__wrapped__  # type: ignore[union-attr]
+    return getattr(method, "__code__", None)
+
+
+def input_node(tensor: object) -> object:
+    """The node whose incoming gradient `autograd.grad` returns, unless the input is a leaf."""
+    return tensor.grad_fn if isinstance(tensor, Tensor) else getattr(tensor, "node", None)
