@@ -11,6 +11,7 @@ from .version import __version__ as __version__
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from .engine.simulated import simulate_devices
     from .model import Finding, Handoff, Location, Node, Pass, Thread, TraceFileError
     from .recording import Recording, record
     from .trace import Trace, load
@@ -27,9 +28,16 @@ __all__ = [
     "TraceFileError",
     "load",
     "record",
+    "simulate_devices",
 ]
 
-_HOMES = {"Recording": "recording", "record": "recording", "Trace": "trace", "load": "trace"}
+_HOMES = {
+    "Recording": "recording",
+    "record": "recording",
+    "Trace": "trace",
+    "load": "trace",
+    "simulate_devices": "engine.simulated",
+}
 
 
 def __getattr__(name: str) -> Any:

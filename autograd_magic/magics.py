@@ -3,28 +3,38 @@
 Anything that imports torch or matplotlib is imported when a magic first runs.
 """
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from functools import cached_property
 from inspect import cleandoc
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from IPython.core.error import UsageError
 from IPython.core.magic import (
     Magics,
     line_cell_magic,
+    line_magic,
     magics_class,
     needs_local_scope,
     no_var_expand,
 )
 from IPython.display import display
-from traitlets import Bool, List, Unicode
+from traitlets import Bool, List, Unicode, validate
 
+from .crashes.postmortem import UNREAD_NOTE, Postmortem
+from .crashes.store import Store
+from .model.kinds import checked_kinds
+from .shell.cells import is_inside_cell
+from .shell.choices import Choices
 from .shell.options import Options, threads_options, trace_options
+from .shell.runner import CellCode
 
 if TYPE_CHECKING:
-    from .shell.runner import CellCode
+    from .live_widgets import LiveThreads
+    from .shell.guarded_cells import GuardedCells
     from .thread_report import ThreadReporter
     from .trace import Trace
 
@@ -52,22 +62,27 @@ class AutogradMagics(Magics):
     light = Bool(False, help="Always trace as with --light.").tag(config=True)
     quiet = Bool(False, help="Always trace as with --quiet.").tag(config=True)
     mute = List(Unicode(), help="Kinds of finding to leave out always.").tag(config=True)
+    progress = Bool(True, help="Show progress in cells that last over a second.").tag(config=True)
+    undo_copy = Bool(
+        True,
+        help="Copy the gradients that a pass adds to, so that a stop can put them back. Without "
+        "the copy, such a pass runs to its end before it stops.",
+    ).tag(config=True)
+    crash_folder = Unicode(
+        "", help="Where crash records are kept. By default, in the IPython directory."
+    ).tag(config=True)
 
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self._typed_cell = ""
+        self._first_folder = os.getcwd()
+        self._guarded_cells: GuardedCells | None = None
+        self._live_threads: LiveThreads | None = None
+        self._warned: set[str] = set()
 
-    @cached_property
-    def _threads(self) -> "ThreadReporter":
-        from .thread_report import ThreadReporter
-
-        return ThreadReporter()
-
-    def _cell_begins(self, info: Any) -> None:
-        from .shell.cells import is_inside_cell
-
-        if not is_inside_cell():  # %%capture runs its body as a cell of its own.
-            self._typed_cell = info.raw_cell
+    @validate("mute")
+    def _check_mute(self, proposal: Any) -> list[str]:
+        return sorted(checked_kinds(proposal["value"]))
 
     @no_var_expand
     @needs_local_scope
@@ -79,7 +94,8 @@ class AutogradMagics(Magics):
         """Run a training step and show what its backward passes did.
 
         The code runs once, in your namespace, with the same results as in a plain cell. For each
-        node of the autograd graph you get its time, thread, device, module and source line.
+        node of the autograd graph you get its time, thread, device, module and source line, and
+        for a step that went wrong, the line to blame. Stop leaves no gradient half written.
 
             %%backward_trace -o trace
             loss = model(batch).mean()
@@ -91,88 +107,183 @@ class AutogradMagics(Magics):
 
         Include the forward pass: nodes that an earlier cell made have no line or module.
         """
-        from .shell.runner import CellCode
-
-        if cell is None:
-            options, statement = _TRACE_OPTIONS.split(line)
-            if not statement:
-                raise UsageError("%backward_trace needs a statement, such as `loss.backward()`.")
-            return self._trace(
-                lambda: CellCode.of_statement(self.shell, statement), options, local_ns
-            )
-        options = _TRACE_OPTIONS.parse_line(line)
-        return self._trace(lambda: self._cell_code("backward_trace", line, cell), options)
+        if cell is not None:
+            return self._trace_cell("backward_trace", _TRACE_OPTIONS, line, cell)
+        options, statement = _TRACE_OPTIONS.split(line)
+        if not statement:
+            raise UsageError("%backward_trace needs a statement, such as `loss.backward()`.")
+        return self._trace(lambda: CellCode.of_statement(self.shell, statement), options, local_ns)
 
     @no_var_expand
     @line_cell_magic
     @_documented(_THREADS_OPTIONS)
     def autograd_threads(self, line: str, cell: str | None = None) -> object:
-        """List the process's threads, and what each ran in the last trace.
+        """List the process's threads, what each ran in the last trace, and what would block exit.
 
-        As a cell magic it is %%backward_trace, opened on the thread timeline.
+        As a cell magic it is %%backward_trace, with its options, opened on the thread timeline.
         """
         if cell is not None:
-            options = _THREADS_CELL_OPTIONS.parse_line(line)
-            return self._trace(
-                lambda: self._cell_code("autograd_threads", line, cell), options, view="timeline"
+            return self._trace_cell(
+                "autograd_threads", _THREADS_CELL_OPTIONS, line, cell, "timeline"
             )
         options = _THREADS_OPTIONS.parse_line(line)
         report = self._threads.report()
         if options.output:
             self.shell.user_ns[options.output] = report
-        display(report)
+        if options.live and hasattr(self.shell, "kernel"):
+            from .live_widgets import LiveThreads
+
+            self._stop_live_threads()
+            self._live_threads = LiveThreads(lambda: self._threads.report()._repr_html_())
+            self._live_threads.show()
+        else:
+            display(report)
         return None
 
-    def _cell_code(self, magic: str, line: str, cell: str) -> "CellCode":
-        from .shell.runner import CellCode
+    @line_magic
+    def autograd_guard(self, line: str) -> None:
+        """Guard every later cell without tracing it: `%autograd_guard on`, or `off`.
 
-        return CellCode.of_cell(self.shell, self._typed_cell, f"%%{magic} {line}".strip(), cell)
+        In a guarded cell Stop lands at the next node and restores the gradients, a crash leaves a
+        record for %autograd_postmortem, and breakpoints hit on the engine's threads.
+        Alone, it prints the state.
+        """
+        wish = line.partition("#")[0].strip()
+        if wish not in ("", "on", "off"):
+            raise UsageError(f"%autograd_guard takes `on` or `off`, not {wish!r}.")
+        if wish == "on" and self._guarded_cells is None:
+            self._guarded_cells = self._new_guarded_cells()
+        if wish and self._guarded_cells is not None:
+            self._guarded_cells.is_on = wish == "on"
+        is_on = self._guarded_cells is not None and self._guarded_cells.is_on
+        print(f"The guard is {'on' if is_on else 'off'}.")
+
+    @line_magic
+    def autograd_postmortem(self, line: str) -> None:
+        """Show where the last kernel that died in a traced or guarded cell was."""
+        Options("%autograd_postmortem").parse_line(line)
+        display(Postmortem(self._crash_records()))
+
+    def _trace_cell(
+        self, magic: str, parser: Options, line: str, cell: str, view: str | None = None
+    ) -> object:
+        heading = f"%%{magic} {line}".strip()
+        return self._trace(
+            lambda: CellCode.of_cell(self.shell, self._typed_cell, heading, cell),
+            parser.parse_line(line),
+            view=view,
+        )
 
     def _trace(
         self,
-        compile_code: Callable[[], "CellCode"],
+        compile_code: Callable[[], CellCode],
         options: Namespace,
         local_ns: dict[str, Any] | None = None,
         view: str | None = None,
     ) -> object:
-        from .recording import record
-        from .shell.error_display import trim_next_traceback
+        from .shell.error_display import trim_tracebacks
+        from .shell.traced_cell import Outcome, run_traced
 
+        if is_inside_cell():
+            trim_tracebacks(self.shell)
+        code, choices, outcome = compile_code(), self._choices(options), Outcome()
+        is_quiet = options.quiet or self.quiet
         try:
-            code = compile_code()
-            recording = record(
-                light=options.light or self.light, mute=[*self.mute, *(options.mute or ())]
-            )
-            try:
-                return code.run(recording, local_ns)
-            finally:
-                recording.trace.main_file = code.cell.file
-                recording.trace.sources[code.cell.file] = code.cell.text
-                self._deliver(recording.trace, options, view)
-        except BaseException:
-            trim_next_traceback(self.shell)
-            raise
+            if options.isolate:
+                from .isolation.parent import run_isolated
 
-    def _deliver(self, trace: "Trace", options: Namespace, view: str | None) -> None:
-        """Whatever goes wrong here, the cell's own result or exception stands."""
-        self._threads.note(trace)
+                return run_isolated(self.shell, code, choices, outcome, local_ns)
+            records, progress = self._crash_records(), None if is_quiet else self._progress()
+            return run_traced(
+                self.shell, code, choices, records, outcome, progress=progress, local_ns=local_ns
+            )
+        finally:
+            if outcome.trace is not None:
+                self._keep(outcome.trace, options)
+                self._warn_once(outcome.unrecorded)
+                if not is_quiet:
+                    _show(outcome.trace, view, options.widget)
+
+    def _choices(self, options: Namespace) -> Choices:
+        return Choices(
+            light=options.light or self.light,
+            timeout=options.timeout,
+            same_thread=options.same_thread,
+            break_at=options.break_at,
+            mute=(*self.mute, *(options.mute or ())),
+            undo_copy=self.undo_copy,
+        )
+
+    def _keep(self, trace: "Trace", options: Namespace) -> None:
         if options.output:
             self.shell.user_ns[options.output] = trace
+        self._threads.note(trace)
         if options.save:
             try:
                 trace.save(options.save)
-            except Exception as error:
+            except Exception as error:  # The cell's own result or exception stands.
                 print(f"The trace was not saved: {error}", file=sys.stderr)
-        if not (options.quiet or self.quiet):
-            try:
-                self._show(trace, options, view)
-            except Exception as error:
-                print(f"The trace could not be shown: {error!r}", file=sys.stderr)
 
-    def _show(self, trace: "Trace", options: Namespace, view: str | None) -> None:
+    def _warn_once(self, message: str | None) -> None:
+        if message and message not in self._warned:
+            self._warned.add(message)
+            print(message, file=sys.stderr)
+
+    def _progress(self) -> Any:
+        from .live_widgets import progress_display
+
+        return progress_display(self.shell) if self.progress else None
+
+    def _crash_records(self) -> Store:
+        variables = self.shell.user_ns
+        notebook = variables.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
+        default = Path(self.shell.ipython_dir) / "autograd_magic" / "crashes"
+        folder = Path(self.crash_folder).expanduser() if self.crash_folder else default
+        return Store(folder, str(notebook or f"a notebook in {self._first_folder}"))
+
+    @cached_property
+    def _threads(self) -> "ThreadReporter":
+        from .thread_report import ThreadReporter
+
+        return ThreadReporter()
+
+    def _stop_live_threads(self) -> None:
+        if self._live_threads is not None:
+            self._live_threads.stop()
+
+    def _new_guarded_cells(self) -> "GuardedCells":
+        from .safety.guard import GuardSettings
+        from .shell.guarded_cells import GuardedCells
+
+        def settings() -> GuardSettings:
+            return GuardSettings(None, self.undo_copy, is_unasked=True, progress=self._progress())
+
+        settings()  # Imports what it needs now, rather than during the next cell.
+        return GuardedCells(self.shell, settings, self._crash_records, self._warn_once)
+
+    def _cell_begins(self, info: Any) -> None:
+        if not is_inside_cell():  # %%capture runs its body as a cell of its own.
+            self._typed_cell = info.raw_cell
+            if self._guarded_cells is not None:
+                self._guarded_cells.cell_begins(info)
+
+    def _cell_ends(self, result: Any) -> None:
+        if self._guarded_cells is not None and not is_inside_cell():
+            self._guarded_cells.cell_ends(result)
+
+
+def _show(trace: "Trace", view: str | None, as_widget: bool) -> None:
+    """Whatever goes wrong here, the cell's own result or exception stands."""
+    is_stopping = isinstance(sys.exc_info()[1], KeyboardInterrupt)
+    try:
         from .widgets import show
 
-        show(trace, view=view, widget=options.widget)
+        show(trace, view=view, widget=as_widget)
+    except KeyboardInterrupt:
+        if not is_stopping:
+            raise
+    except Exception as error:
+        print(f"The trace could not be shown: {error!r}", file=sys.stderr)
 
 
 def register(shell: Any) -> None:
@@ -180,6 +291,9 @@ def register(shell: Any) -> None:
     magics = AutogradMagics(shell)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics._cell_begins)
+    shell.events.register("post_run_cell", magics._cell_ends)
+    if magics._crash_records().has_unread():
+        print(UNREAD_NOTE)
 
 
 def unregister(shell: Any) -> None:
@@ -188,6 +302,10 @@ def unregister(shell: Any) -> None:
     if magics is None:
         return
     shell.events.unregister("pre_run_cell", magics._cell_begins)
+    shell.events.unregister("post_run_cell", magics._cell_ends)
+    magics._stop_live_threads()
+    if magics._guarded_cells is not None:
+        magics._guarded_cells.close()
     if magics in shell.configurables:
         shell.configurables.remove(magics)
     for kind, table in magics.magics.items():

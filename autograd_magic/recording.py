@@ -1,14 +1,18 @@
 """`am.record()`: tracing without IPython."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import TracebackType
 
-from .capture.session import Session
+from .analysis.gil import gil_finding
+from .capture.session import Listener, Session
 from .capture.tracer import Tracer
 from .engine import tracebacks
 from .engine.faults import Shield
 from .model.kinds import checked_kinds
+from .safety.debugger_bridge import DebuggerBridge
+from .safety.guard import Guard, GuardSettings
+from .safety.same_thread import SameThread
 from .shell.cells import find_cell
 from .trace import Trace
 
@@ -16,46 +20,80 @@ from .trace import Trace
 class Recording:
     """The context manager that `record()` returns."""
 
-    def __init__(self, *, light: bool = False, mute: Iterable[str] = ()) -> None:
-        self._mute = checked_kinds(mute)
+    def __init__(
+        self,
+        settings: GuardSettings,
+        *,
+        light: bool,
+        same_thread: bool,
+        mute: Iterable[str],
+        listeners: Sequence[Listener],
+    ) -> None:
+        self._settings, self._mute = settings, checked_kinds(mute)
+        self._listeners = [*listeners, *([SameThread()] if same_thread else [])]
         self._trace = Trace(light=bool(light))
-        self._running: tuple[Session, Tracer] | None = None
-        self._used = False
+        self._running: tuple[Guard, Session, Tracer] | None = None
+        self._error: BaseException | None = None
+        self._has_begun = self._has_ended = False
 
     @property
     def trace(self) -> Trace:
         """What was recorded. It is there once the block has ended, also if it raised."""
-        if self._running is not None or not self._used:
+        if not self._has_ended:
             raise RuntimeError("The trace is ready only after the `with am.record()` block ends.")
         return self._trace
 
     def __enter__(self) -> "Recording":
-        if self._used:
+        if self._has_begun:
             raise RuntimeError("A recording runs once. Call am.record() again for a new one.")
-        self._used = True
-        frame = sys._getframe(1)
+        self._has_begun = True
         tracer = Tracer(self._trace, self._mute)
-        session = Session.join(tracer, frame, find_cell)
-        self._running = session, tracer
-        with Shield(tracer.notice, "the recorded file's text"):
-            start = session.sources.innermost(frame)
-            self._trace.main_file = start.file if start else None
+        guard = Guard(self._settings, [*self._listeners, tracer])
+        self._running = guard, guard.open(sys._getframe(1), find_cell, self._finish), tracer
+        self._trace.main_file = guard.main_file
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, tb: TracebackType | None) -> None:
         assert self._running is not None
-        (session, tracer), self._running = self._running, None
-        session.leave(tracer)
+        self._error = error
+        try:
+            self._running[0].close(error)
+        finally:
+            self._running, self._error, self._listeners = None, None, []
+
+    def _finish(self) -> None:
+        if self._running is None:
+            return
+        _, session, tracer = self._running
+        self._has_ended = True
         with Shield(tracer.notice, "the end of the trace"):
-            tracer.finish(session.sources, error)
-            if error is not None:
-                tracebacks.clean(error)
+            tracer.finish(session.sources, self._error)
+        if self._error is not None:
+            with Shield(tracer.notice, "the exception"):
+                tracebacks.clean(self._error)
+                finding = gil_finding(self._error, session.sources.raised_at(self._error))
+                if finding and finding.kind not in self._mute:
+                    self._trace.findings.insert(0, finding)
 
 
-def record(*, light: bool = False, mute: Iterable[str] = ()) -> Recording:
-    """Records every backward pass in a `with` block, on any thread.
+def record(
+    *,
+    light: bool = False,
+    timeout: float | None = None,
+    same_thread: bool = False,
+    mute: Iterable[str] = (),
+    undo_copy: bool = True,
+) -> Recording:
+    """Records every backward pass in a `with` block, on any thread, and makes it safe to stop.
 
-    With `light`, no tensor's values are read: there are no gradient norms and no saved memory.
-    `mute` lists kinds of finding to leave out.
+    light: read no tensor's values, so there are no gradient norms and no saved memory.
+    timeout: stop safely after this many seconds, with a `TimeoutError`.
+    same_thread: keep device nodes on the calling thread.
+    mute: kinds of finding to leave out.
+    undo_copy: copy gradients that a pass adds to, so that a stop can put them back. Without the
+        copy, such a pass runs to its end.
     """
-    return Recording(light=light, mute=mute)
+    settings = GuardSettings(timeout=timeout, undo_copy=undo_copy)
+    return Recording(
+        settings, light=light, same_thread=same_thread, mute=mute, listeners=[DebuggerBridge()]
+    )

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ..model import Thread, TraceData
+from ..model.words import counted
 
 
 @dataclass
@@ -14,10 +15,6 @@ class _Work:
     """By device."""
     for_others: int = 0
     phases: set[str] = field(default_factory=set)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 
 
 def _work(trace: TraceData) -> dict[Thread, _Work]:
@@ -47,8 +44,8 @@ def thread_activity(trace: TraceData) -> dict[Thread, str]:
     for thread, work in _work(trace).items():
         parts = [
             "forward" if "forward" in work.phases else "",
-            f"called {_count(work.passes, 'pass')}" if work.passes else "",
-            f"{_count(work.nodes.total(), 'node')} on {_devices(work)}" if work.nodes else "",
+            f"called {counted(work.passes, 'pass')}" if work.passes else "",
+            f"{counted(work.nodes.total(), 'node')} on {_devices(work)}" if work.nodes else "",
             "optimizer" if "optimizer" in work.phases else "",
         ]
         if any(parts):
@@ -57,7 +54,7 @@ def thread_activity(trace: TraceData) -> dict[Thread, str]:
 
 
 def _sentence(thread: Thread, work: _Work) -> str | None:
-    nodes = _count(work.nodes.total(), "node")
+    nodes = counted(work.nodes.total(), "node")
     if thread.role == "autograd device" and work.nodes:
         return (
             f"{thread.name} ran {nodes} whose gradients were on {_devices(work)}: the engine "
@@ -73,7 +70,7 @@ def _sentence(thread: Thread, work: _Work) -> str | None:
         return (
             f"{thread.name} built part of the graph but ran none of it." if forward_only else None
         )
-    called = f"{thread.name} called {_count(work.passes, 'pass')}"
+    called = f"{thread.name} called {counted(work.passes, 'pass')}"
     if not work.nodes:
         return f"{called} and ran no node itself."
     why = "the engine runs these on the thread that calls it"
@@ -87,11 +84,11 @@ def explain_threads(trace: TraceData) -> list[str]:
     sentences = [text for thread in work if (text := _sentence(thread, work[thread]))]
     if nested := sum(done.nested_passes for done in work.values()):
         sentences.append(
-            f"{_count(nested, 'pass')} started inside a node of another, which waited for it."
+            f"{counted(nested, 'pass')} started inside a node of another, which waited for it."
         )
     crossings = sum(h.kind == "gradient" for run in trace.passes for h in run.handoffs)
     if crossings:
-        sentences.append(f"{_count(crossings, 'gradient')} went from one thread to another.")
+        sentences.append(f"{counted(crossings, 'gradient')} went from one thread to another.")
     elif trace.passes and not any(done.for_others for done in work.values()):
         sentences.append("No work was handed to another thread.")
     return sentences

@@ -1,7 +1,9 @@
 """What is known about a pass's nodes before any of them runs."""
 
 from functools import cached_property
+from types import FrameType
 
+from ..engine.device_threads import with_own_thread
 from ..engine.faults import Report, Shield
 from ..engine.live_pass import LivePass
 from ..engine.tensors import Specs
@@ -21,7 +23,10 @@ class DescribedPass:
         names: Names,
         specs: Specs,
         report: Report,
+        caller: FrameType,
     ) -> None:
+        self.caller: FrameType | None = caller
+        """The frame that called the engine, while watchers are being made."""
         self.live = live
         self.location = location
         self.sites = sites
@@ -41,6 +46,16 @@ class DescribedPass:
         with Shield(self._report, "shapes and devices"):
             columns.gradients = self._gradients()
         return columns
+
+    @cached_property
+    def devices(self) -> set[str]:
+        distinct = {id(specs): specs for specs in self.columns.gradients}.values()
+        return {spec.device for specs in distinct for spec in specs or () if spec}
+
+    @cached_property
+    def threaded_devices(self) -> set[str]:
+        """Those whose nodes the engine hands to a thread of its own."""
+        return with_own_thread(self.devices)
 
     def _place_leaves(self, columns: NodeColumns) -> None:
         """A leaf's node is made by the first op that uses the leaf, so it takes that op's line."""

@@ -6,6 +6,7 @@ from ..engine.compiled import is_compiled_node
 from ..engine.creation import next_sequence_number
 from ..engine.graph import is_custom
 from ..engine.live_pass import Gradients, PassWatcher
+from ..engine.modes import take_off_all_quiet_modes
 from .described import DescribedPass
 from .observer import ThreadObserver
 from .sites import Site
@@ -25,14 +26,17 @@ class InBackwardWatcher(PassWatcher):
         }
         self._create_graph = described.live.call.create_graph
         self._running: dict[int, tuple[ThreadObserver, Site, int, int]] = {}
-        if self._python_nodes or self._create_graph:
+        self._is_native = described.live.call.native_caller is not None
+        if self._python_nodes or self._create_graph or self._is_native:
             self.before_node, self.after_node = self._enter, self._leave
         self._caller = observer()
-        self._mode_position = self._caller.take_off()
+        self._mode_position = None if self._is_native else self._caller.take_off()
         if described.live.parent is None:
             self._caller.clock.begin("backward")
 
     def _enter(self, index: int, gradients: Gradients) -> None:
+        if self._is_native:
+            take_off_all_quiet_modes()
         in_python = index in self._python_nodes
         if in_python or self._create_graph:
             observer = self._observer()

@@ -8,15 +8,17 @@ from typing import Any
 from ..engine.creation import next_sequence_number, nodes_made
 from ..engine.deep_graphs import SAFE_DEPTH, make_safe_to_free
 from ..engine.graph import Graph, RawNode, is_custom
+from .native_callers import NativeCallers
 from .sites import NOWHERE, Site
 
 MAX_REMEMBERED_NODES = 4_000_000
 
 
 class SequenceLog:
-    """The sites of one thread's nodes, by sequence number. It never touches a node."""
+    """The sites of one thread's nodes, by sequence number."""
 
-    def __init__(self) -> None:
+    def __init__(self, native_callers: NativeCallers) -> None:
+        self._native_callers = native_callers
         # One attribute, so that another thread never sees a trimmed list with the old start.
         self._window: tuple[int, list[Site]] = next_sequence_number(), []
 
@@ -31,6 +33,7 @@ class SequenceLog:
         if len(sites) > MAX_REMEMBERED_NODES:
             dropped = len(sites) // 2
             self._window = start + dropped, sites[dropped:]
+        self._native_callers.op_made(first, end, result)
 
     def note_custom(self, node: RawNode, number: int, site: Site) -> None:
         self.note(number, number + 1, site, None)
@@ -48,7 +51,8 @@ class NodeTags:
     node takes no weak reference; its `metadata` dictionary stands for it without holding it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, native_callers: NativeCallers) -> None:
+        self._native_callers = native_callers
         self._built_in: dict[int, tuple[dict[Any, Any], Site]] = {}
         self._custom: weakref.WeakKeyDictionary[RawNode, Site] = weakref.WeakKeyDictionary()
         self._prune_at = SAFE_DEPTH
@@ -64,6 +68,7 @@ class NodeTags:
                 make_safe_to_free(node)
         if len(self._built_in) > self._prune_at:
             self._forget_dead_nodes()
+        self._native_callers.op_made(first, end, result)
 
     def note_custom(self, node: RawNode, number: int, site: Site) -> None:
         self._custom[node] = site
@@ -89,9 +94,9 @@ class NodeTags:
 class Origins:
     """Made on the thread that begins recording, whose nodes are the cheapest to follow."""
 
-    def __init__(self) -> None:
-        self.first_thread = SequenceLog()
-        self.other_threads = NodeTags()
+    def __init__(self, native_callers: NativeCallers) -> None:
+        self.first_thread = SequenceLog(native_callers)
+        self.other_threads = NodeTags(native_callers)
 
     def sites_of(self, graph: Graph) -> list[Site]:
         numbers = graph.sequence_numbers

@@ -7,11 +7,13 @@ from itertools import islice
 from threading import get_native_id
 from time import perf_counter_ns
 
+from ..engine.device_time import DeviceTimer, has_events, is_capturing_graph
 from ..engine.faults import Report, Shield, report_fault
 from ..engine.live_pass import Gradients, PassWatcher
 from ..engine.tensors import Norm, fetch, norms
 from ..model import Pass, Thread
-from ..process.identity import this_thread
+from ..model.passes import device_of
+from ..process.identity import python_thread, this_thread
 from .described import DescribedPass
 from .saved_memory import SavedMemory
 from .small_values import MAX_NODES, SmallValues
@@ -37,6 +39,12 @@ class PassRecorder(PassWatcher):
         self._live, self._threads, self._origin_ns = live, threads, origin_ns
         self._light, self._report, self._finished = light, report, finished
         count = len(graph.nodes)
+        self._device_timer: DeviceTimer | None = None
+        if described.threaded_devices and is_capturing_graph():
+            self._light = light = True
+            report("A pass was captured into a CUDA graph, so it has no values or device times.")
+        elif any(map(has_events, described.threaded_devices)):
+            self._device_timer = DeviceTimer(list(map(device_of, described.columns.gradients)))
         self._starts: list[int | None] = [None] * count
         self._ends: list[int | None] = [None] * count
         self._ran_on: list[Thread | None] = [None] * count
@@ -49,10 +57,10 @@ class PassRecorder(PassWatcher):
         if not light and count <= MAX_NODES:
             with Shield(report, "small tensors' values"):
                 self._values = SmallValues(graph)
-        caller = get_native_id()
+        caller = python_thread(live.caller) or this_thread()
         self.result = Pass(
             status="interrupted",  # Until `finish` knows better.
-            thread=threads.get(caller) or threads.setdefault(caller, this_thread()),
+            thread=threads.setdefault(caller.native_id, caller),
             location=described.location,
             kind="backward" if live.call.accumulates else "grad",
             start_ns=perf_counter_ns() - origin_ns,
@@ -78,10 +86,16 @@ class PassRecorder(PassWatcher):
                     self._values.note_incoming(index, gradients)
             except Exception as error:
                 report_fault(self._report, "a gradient's norm", error)
+        if self._device_timer is not None:
+            with Shield(self._report, "device times"):
+                self._device_timer.node_begins(index)
         self._starts[index] = perf_counter_ns()
 
     def _node_ends(self, index: int, gradients: Gradients) -> None:
         self._ends[index] = perf_counter_ns()
+        if self._device_timer is not None:
+            with Shield(self._report, "device times"):
+                self._device_timer.node_ends(index)
         if self._values is not None:
             self._values.note_outgoing(index, gradients)
 
@@ -96,7 +110,11 @@ class PassRecorder(PassWatcher):
         run.duration_ns = live.ended_ns - live.started_ns
         if live.hooked:
             self._fill_times()
-        if error is None:
+        if live.interruption is not None:
+            run.status, run.error = "interrupted", live.interruption
+            before = live.interrupted_before
+            run.stopped_at = self._unfinished_node() if before is None else before
+        elif error is None:
             run.status = "completed"
         else:
             run.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
@@ -107,6 +125,9 @@ class PassRecorder(PassWatcher):
             run.saved = self._saved.storages(run.columns.end_ns, live.call.retain_graph)
         if self._values is not None:
             self._values.fill(run)
+        if self._device_timer is not None:
+            with Shield(self._report, "device times"):
+                run.columns.device_ns = self._device_timer.durations_ns()
         with Shield(self._report, "gradient norms"):
             self._fill_norms()
 

@@ -11,6 +11,7 @@ from ..engine.faults import Shield
 from ..engine.graph import RawNode
 from ..engine.live_pass import LivePass, PassWatcher
 from ..engine.modes import Redispatcher, keep_fast_paths
+from ..engine.native_passes import NativePassTrap
 from ..engine.patches import Patches
 from ..engine.proxy import EngineProxy
 from ..engine.tensors import Specs
@@ -19,6 +20,7 @@ from .adoption import Adoption
 from .described import DescribedPass
 from .in_backward import InBackwardWatcher
 from .names import Names
+from .native_callers import NativeCallers
 from .observer import Observation, ThreadObserver
 from .origins import Origins
 from .phases import PhaseClock
@@ -74,7 +76,9 @@ class Session:
         self.sources = Sources(find_cell)
         self._sites = Sites(self.sources, frame.f_code)
         self.observation = Observation(self._sites, Redispatcher(), self, self.notice)
-        self._origins = Origins()
+        self._trap = NativePassTrap(self._watch, self.notice)
+        self.native_callers = NativeCallers(self._trap)
+        self._origins = Origins(self.native_callers)
         self._first_thread = threading.get_native_id()
         self._specs = Specs()
         self._patches = Patches()
@@ -118,6 +122,7 @@ class Session:
     def _install(self) -> None:
         patches = self._patches
         EngineProxy(self._watch, self.notice, patches)
+        patches.on_undo(self._trap.remove)
         with Shield(self.notice, "inference through nn.Transformer's fused kernels"):
             keep_fast_paths(patches)
         with Shield(self.notice, "the lines of custom Functions"):
@@ -158,7 +163,7 @@ class Session:
         return observer
 
     def _watch(self, live: LivePass, frame: FrameType, watchers: list[PassWatcher]) -> None:
-        if live.parent is None:
+        if live.parent is None and live.call.native_caller is None:
             self._adoption.adopt_if_users()
         observer = self.observer()
         sites = [NOWHERE] * len(live.graph.nodes)
@@ -169,11 +174,12 @@ class Session:
             location = self._sites.at(frame, None, observer.enclosing).location
         inherited = self._names.get(live.parent) if live.parent else None
         names = inherited or Names(self._sites, self.sources, frame)
-        described = DescribedPass(live, location, sites, names, self._specs, self.notice)
+        described = DescribedPass(live, location, sites, names, self._specs, self.notice, frame)
         watchers.append(InBackwardWatcher(described, self.observer))
         for listener in self._listeners:
             with Shield(self.notice, "a pass"):
                 watchers += listener.watch(described)
+        described.caller = None
         watchers.append(_NamesKeeper(self._names, live, names))
 
     @never_compiled
@@ -181,6 +187,7 @@ class Session:
         if self._is_observed():
             with Shield(self.notice, "the line of a custom Function"):
                 self.observer().custom_function_begins(node, number, frame)
+                self.native_callers.function_made(node)
 
     @never_compiled
     def _torchscript_ran(self, result: object, first: int, frame: FrameType) -> None:

@@ -24,6 +24,15 @@ def _numbers(tensor: Tensor | None) -> list[float] | None:
     return [float(number) for number in values.reshape(-1).tolist()]
 
 
+def numbered(saved: list[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    """Tells apart the members of a saved list, which share a name."""
+    names = [name for name, _ in saved]
+    return {
+        name if names.count(name) == 1 else f"{name}[{names[:position].count(name)}]": tensor
+        for position, (name, tensor) in enumerate(saved)
+    }
+
+
 class SmallValues:
     def __init__(self, graph: Graph) -> None:
         self._incoming: list[list[list[float] | None] | None] = [None] * len(graph.nodes)
@@ -45,11 +54,9 @@ class SmallValues:
             saved = saved_tensors(node)
         except Unreadable:
             return
-        names = [name for name, _ in saved]
-        for position, (name, tensor) in enumerate(saved):
+        for name, tensor in numbered(saved).items():
             if (numbers := _numbers(tensor)) is not None:
-                number = names[:position].count(name)
-                yield (name if names.count(name) == 1 else f"{name}[{number}]"), numbers
+                yield name, numbers
 
     def note_incoming(self, index: int, gradients: Gradients) -> None:
         with unwatched():

@@ -1,5 +1,6 @@
 """A pass while it runs, with the one pair of hooks on each of its nodes."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter_ns
@@ -19,6 +20,7 @@ _current_task = torch._C._current_graph_task_id
 _current_node = torch._C._current_autograd_node
 # The engine copies this slot of thread-local state to whichever thread runs a node.
 _SLOT = "autograd_magic.pass"
+_native_passes: dict[int | None, "LivePass"] = {}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class EngineCall:
     create_graph: bool
     inputs: Sequence[object]
     accumulates: bool
+    native_caller: int | None = None
+    """The calling thread, for a pass that C++ code started and that we joined at its first node."""
 
     @classmethod
     def parse(
@@ -60,10 +64,13 @@ class PassWatcher:
     def finish(self, error: BaseException | None) -> None:
         """Runs on the calling thread once the engine has returned or raised."""
 
+    def conclude(self) -> None:
+        """Runs last, with the hooks gone. What it raises replaces the pass's own outcome."""
+
 
 def current_pass() -> "LivePass | None":
-    run: LivePass | None = None
-    if torch._C._is_key_in_tls(_SLOT):
+    run = _native_passes.get(_current_task()) if _native_passes else None
+    if run is None and torch._C._is_key_in_tls(_SLOT):
         run = torch._C._get_obj_in_tls(_SLOT)
     return run
 
@@ -82,6 +89,9 @@ class LivePass:
         )
         self.depth: int = self.parent.depth + 1 if self.parent else 0
         self.hooked = False
+        self.interruption: str | None = None
+        """What to tell the user, once a stop has ended this pass."""
+        self.interrupted_before: int | None = None
         self.started_ns = self.ended_ns = perf_counter_ns()
         self.own_ns: dict[int, int] = {}
         """For each node with our work inside it, how long that took."""
@@ -89,13 +99,27 @@ class LivePass:
         self._report = report
         self._task: int | None = None
         self._handles: list[Any] = []
+        self._before: Callable[[Gradients], None] | None = None
+        self._end_in_hook: Callable[[BaseException], None] | None = None
+
+    @property
+    def caller(self) -> int:
+        """As `threading.get_ident()` numbers it. Valid while watchers are being made."""
+        return self.call.native_caller or threading.get_ident()
+
+    def join_running_task(self, gradients: Gradients, end: Callable[[BaseException], None]) -> None:
+        """From inside the first node. With no frame of ours around the pass, a hook ends it."""
+        self._task, self._end_in_hook = _current_task(), end
+        _native_passes[self._task] = self
+        if self._before is not None:
+            self._before(gradients)
 
     def add_own_time(self, index: int, duration_ns: int) -> None:
         self.own_ns[index] = self.own_ns.get(index, 0) + duration_ns
 
     def attach(self, watchers: Sequence[PassWatcher]) -> None:
         """The last watcher is the one nearest to the node, on both sides."""
-        before = self._hook([w.before_node for w in watchers if w.before_node])
+        before = self._before = self._hook([w.before_node for w in watchers if w.before_node])
         after = self._hook([w.after_node for w in reversed(watchers) if w.after_node])
         keep = self._handles.append
         for node in self.graph.nodes:
@@ -108,7 +132,18 @@ class LivePass:
         while self._handles:
             self._handles.pop().remove()
         self.graph.release()
+        self._before = self._end_in_hook = None
+        _native_passes.pop(self._task, None)
         self.call = replace(self.call, roots=(), inputs=())
+
+    def has_other_hooks(self) -> bool:
+        """All of a node's Python hooks share one dictionary."""
+        return any(
+            not str(getattr(hook, "__module__", "")).startswith(f"{__package__}.")
+            for handle in self._handles
+            if len(hooks := handle.hooks_dict_ref()) > 1
+            for hook in list(hooks.values())
+        )
 
     def enter(self) -> None:
         torch._C._stash_obj_in_tls(_SLOT, self)
@@ -143,6 +178,10 @@ class LivePass:
                     callback(index, gradients)
                 except Exception as error:
                     report_fault(self._report, "a node", error)
+                except BaseException as stop:
+                    if self._end_in_hook is not None:
+                        self._end_in_hook(stop)
+                    raise
 
         @never_compiled
         def timed_hook(gradients: Gradients, _incoming: object = None) -> None:

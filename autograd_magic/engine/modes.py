@@ -1,6 +1,7 @@
 """Keeps a torch function mode on a thread's stack without the user's code being able to tell."""
 
 import sys
+import threading
 from collections.abc import Callable
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -27,6 +28,9 @@ _WARNING_DEPTH = 3
 class QuietMode(TorchFunctionMode):
     """A mode that can be put on and taken off this thread's stack wherever it is in it."""
 
+    def __init__(self) -> None:
+        self.thread_ident = threading.get_ident()
+
     def put_on(self, position: int | None = None) -> None:
         above = [] if position is None else [_pop() for _ in range(_stack_size() - position)]
         for mode in (self, *reversed(above)):
@@ -51,6 +55,16 @@ class QuietMode(TorchFunctionMode):
 
         if sys.getprofile() is None:
             sys.setprofile(try_again)
+
+
+def _quiet_modes() -> list[QuietMode]:
+    modes = map(_mode_at, range(_stack_size()))
+    return [mode for mode in modes if isinstance(mode, QuietMode)]
+
+
+def take_off_all_quiet_modes() -> list[QuietMode]:
+    """For use inside a node, after which the engine restores the stack."""
+    return [mode for mode in _quiet_modes() if mode.take_off() is not None]
 
 
 class Redispatcher:
@@ -83,6 +97,10 @@ class Redispatcher:
                 frame = frame.f_back
         return self._callers.get(key) or self._remember(key, first_run.f_back, _WARNING_DEPTH)
 
+    def has_intercepted(self, func: Any) -> bool:
+        """For functions written in Python."""
+        return func.__code__ in self._dropped
+
     def _remember(self, key: tuple[int, ...], frame: FrameType | None, depth: int) -> Caller:
         caller = self._callers[key] = stand_in_for(frame, depth)
         for _ in range(depth):
@@ -114,8 +132,7 @@ def _frame_running(func: Any, dispatch: FrameType) -> FrameType | None:
 
 
 def _has_other_torch_function(tensors: Any) -> bool:
-    modes = [_mode_at(position) for position in range(_stack_size())]
-    ours = [(mode, mode.take_off()) for mode in modes if isinstance(mode, QuietMode)]
+    ours = [(mode, mode.take_off()) for mode in _quiet_modes()]
     try:
         return bool(torch._C._has_torch_function(tensors))
     finally:

@@ -26,7 +26,7 @@ Watch = Callable[[LivePass, FrameType, list[PassWatcher]], None]
 _FRAMES_ADDED_PER_PASS = 16
 
 
-class _Watching:
+class Watching:
     """One pass, from before the engine is called until after it has returned."""
 
     def __init__(self, report: Report) -> None:
@@ -54,33 +54,22 @@ class _Watching:
         run = self.run
         if run is None:
             return
+        watchers, self.run, self._watchers = self._watchers, None, []
         try:
             run.exit()
-            self._finish_watchers(error)
+            for watcher in watchers:
+                with Shield(self._report, "the end of a pass"):
+                    watcher.finish(error)
         finally:
             run.release()
-            for watcher in self._watchers:
+            for watcher in watchers:
                 watcher.before_node = watcher.after_node = None  # Bound methods, so cycles.
-            self.run, self._watchers = None, []
             if run.parent is not None and run.parent_node is not None:
                 around = perf_counter_ns() - self._began_ns - (run.ended_ns - run.started_ns)
                 inside = run.hooks_ns + sum(run.own_ns.values())
                 run.parent.add_own_time(run.parent_node, around + inside)
-
-    def _finish_watchers(self, error: BaseException | None) -> None:
-        """Each one finishes even if another raises, and the last exception wins."""
-        raised: BaseException | None = None
-        for watcher in self._watchers:
-            try:
-                with Shield(self._report, "the end of a pass"):
-                    watcher.finish(error)
-            except BaseException as replacement:
-                raised = error = replacement
-        if raised is not None:
-            try:
-                raise raised
-            finally:
-                raised = error = None
+            for watcher in watchers:
+                watcher.conclude()
 
 
 class EngineProxy:
@@ -106,11 +95,11 @@ class EngineProxy:
         return result
 
     @never_compiled
-    def _new_watching(self) -> _Watching:
-        return _Watching(self._report)
+    def _new_watching(self) -> Watching:
+        return Watching(self._report)
 
     @never_compiled
-    def _begin(self, watching: _Watching, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Caller:
+    def _begin(self, watching: Watching, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Caller:
         frame = sys._getframe(2)
         with Shield(self._report, "a pass"):
             if not is_being_traced_by_compiler():

@@ -17,6 +17,12 @@ Status = Literal["completed", "failed", "interrupted", "crashed"]
 Value = TypeVar("Value")
 
 
+def device_of(gradients: Sequence[TensorSpec | None] | None) -> str | None:
+    """Where the incoming gradient lives. With several, the first that is off the CPU."""
+    devices = [spec.device for spec in gradients or () if spec]
+    return next((device for device in devices if device != "cpu"), "cpu" if devices else None)
+
+
 @dataclass
 class NodeColumns:
     """One list for each attribute of `Node`."""
@@ -83,9 +89,7 @@ class Node:
 
     @property
     def device(self) -> str | None:
-        """Where the incoming gradient lives. With several, the first that is off the CPU."""
-        devices = [spec.device for spec in self.gradients or () if spec]
-        return next((device for device in devices if device != "cpu"), "cpu" if devices else None)
+        return device_of(self.gradients)
 
     @property
     def shapes(self) -> tuple[tuple[int, ...] | None, ...] | None:

@@ -28,16 +28,22 @@ def python_threads() -> dict[int, threading.Thread]:
     }
 
 
+def python_thread(ident: int) -> Thread | None:
+    """Not through `current_thread()`, which would leave a dummy behind for a foreign thread."""
+    for native_id, thread in python_threads().items():
+        if thread.ident == ident:
+            is_main = thread is threading.main_thread()
+            return Thread(native_id, thread.name, "main" if is_main else "python")
+    return None
+
+
 def this_thread(*, device: str | None = None, depth: int | None = None) -> Thread:
     """`depth` is given when the thread runs a node for another thread, on `device`."""
     native_id = threading.get_native_id()
     if native_id in engine_threads:
         return engine_threads[native_id]
-    # Not `current_thread()`, which would leave a dummy behind for a foreign thread.
-    if thread := python_threads().get(native_id):
-        return Thread(
-            native_id, thread.name, "main" if thread is threading.main_thread() else "python"
-        )
+    if thread := python_thread(threading.get_ident()):
+        return thread
     name = os_name(native_id)
     if depth is None:
         return Thread(native_id, name or "native thread", "unknown")
@@ -48,3 +54,8 @@ def this_thread(*, device: str | None = None, depth: int | None = None) -> Threa
     else:
         found = Thread(native_id, name or f"autograd {device}", "autograd device", device)
     return engine_threads.setdefault(native_id, found)
+
+
+def thread_name(native_id: int) -> str:
+    known = engine_threads.get(native_id) or python_threads().get(native_id)
+    return known.name if known else os_name(native_id) or f"thread {native_id}"

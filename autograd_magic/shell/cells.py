@@ -14,7 +14,7 @@ _NESTED_BODIES = ("<timed exec>", "<timed eval>", "<magic-timeit>", "<string>")
 running_cells: list[Cell] = []
 """The traced cells that are running now, outermost first."""
 
-compiled_by_us: dict[str, Cell] = {}
+known_cells: dict[str, Cell] = {}
 """The cell behind each file name under which a magic of ours compiled its code."""
 
 
@@ -35,12 +35,22 @@ def find_cell(frame: FrameType) -> Cell | None:
     file = frame.f_code.co_filename
     if file in _NESTED_BODIES:
         return _nested_in_running_cell(frame)
+    return _cell_in(shell, file)
+
+
+def all_cells(shell: Any) -> dict[str, tuple[Cell, list[str]]]:
+    """Every cell so far, by file name, with the lines that Python compiled."""
+    cells = {file: _cell_in(shell, file) for file in list(shell.compile._filename_map)}
+    return {file: (cell, linecache.getlines(file)) for file, cell in cells.items() if cell}
+
+
+def _cell_in(shell: Any, file: str) -> Cell | None:
     number = getattr(shell.compile, "_filename_map", {}).get(file)
     if number is None:
         return None
     compiled = "".join(linecache.getlines(file))
-    if file in compiled_by_us and compiled_by_us[file].number == number:
-        return compiled_by_us[file]
+    if file in known_cells and known_cells[file].number == number:
+        return known_cells[file]
     if compiled.startswith("get_ipython().run_cell_magic("):
         return Cell(file, number, compiled)
     for cell in reversed(running_cells):

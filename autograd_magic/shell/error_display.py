@@ -5,7 +5,6 @@ from types import TracebackType
 from typing import Any
 
 from ..engine.tracebacks import clean, entries, is_ours, without_our_frames
-from .cells import is_inside_cell
 from .runner import CellCode
 
 _MAGIC_CALLERS = ("run_cell_magic", "run_line_magic")
@@ -24,17 +23,17 @@ def _as_in_plain_cell(chain: list[TracebackType]) -> list[TracebackType]:
     return without_our_frames(kept)
 
 
-def trim_next_traceback(shell: Any) -> None:
-    """The frames above ours join the traceback after we raise, so we wait for its display."""
-    if not is_inside_cell() or "showtraceback" in vars(shell):
-        return  # No cell is running, or an inner magic has done this already.
+def trim_tracebacks(shell: Any) -> None:
+    """Until the cell ends. Frames join a traceback after we raise, so we wait for its display."""
+    if "showtraceback" in vars(shell):
+        return
 
     def showtraceback(exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
         restore()
         error = sys.exc_info()[1]
         if exc_tuple is None and error is not None:
             codes = [entry.tb_frame.f_code for entry in entries(error.__traceback__)]
-            if isinstance(error, SyntaxError) and CellCode.run.__code__ not in codes:
+            if CellCode.__init__.__code__ in codes:  # A syntax error in the cell itself.
                 kwargs["running_compiled_code"] = False
             clean(error, _as_in_plain_cell)
             exc_tuple = type(error), error, error.__traceback__

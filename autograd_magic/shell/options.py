@@ -3,6 +3,7 @@
 import argparse
 import keyword
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,6 +18,13 @@ def _variable_name(text: str) -> str:
     if not text.isidentifier() or keyword.iskeyword(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a variable name")
     return text
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
 
 
 def _kinds(text: str) -> frozenset[str]:
@@ -65,7 +73,10 @@ class Options(argparse.ArgumentParser):
             words.append(_QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or "", match[1]))
             action = None if wants_value else self._option_string_actions.get(words[-1])
             wants_value = action is not None and action.nargs != 0
-        return self.parse_args(words), line[position:].strip()
+        options = self.parse_args(words)
+        if getattr(options, "isolate", False) and options.break_at:
+            self.error("--break-at cannot be used with --isolate, whose child has no prompt")
+        return options, line[position:].strip()
 
     def parse_line(self, line: str) -> argparse.Namespace:
         options, rest = self.split(line)
@@ -91,6 +102,25 @@ def trace_options(magic: str) -> Options:
         help="Record the graph, times, threads, devices and lines only. Reads no tensor's values.",
     )
     parser.add_argument(
+        "--timeout",
+        metavar="SECONDS",
+        type=_seconds,
+        help="Stop safely when the cell has run that long, and raise a TimeoutError.",
+    )
+    parser.add_argument(
+        "--break-at",
+        metavar="WHAT",
+        help="Open the debugger before a node: by name or pattern (Mm*), module, line, or nan.",
+    )
+    parser.add_argument(
+        "--same-thread", action="store_true", help="Keep device nodes on the calling thread."
+    )
+    parser.add_argument(
+        "--isolate",
+        action="store_true",
+        help="Run in a child process, and bring back only the output and the trace.",
+    )
+    parser.add_argument(
         "--mute",
         metavar="KINDS",
         type=_kinds,
@@ -110,4 +140,8 @@ def trace_options(magic: str) -> Options:
 
 
 def threads_options() -> Options:
-    return _with_output("%autograd_threads", "the list of threads")
+    parser = _with_output("%autograd_threads", "the list of threads")
+    parser.add_argument(
+        "--live", action="store_true", help="Keep the list updating, also while other cells run."
+    )
+    return parser

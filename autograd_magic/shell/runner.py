@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import linecache
 import sys
 import traceback
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 
 from ..model.records import Cell
-from .cells import compiled_by_us, find_cell, running_cells
+from .cells import find_cell, known_cells, running_cells
 
 _AWAIT_REFUSAL = (
     "Top-level await cannot run inside a magic, and nothing was run. In a plain cell, put the "
@@ -39,7 +38,7 @@ class CellCode:
         if not (body.strip() and found and "%%" in above) or below.strip():
             above, typed = heading + "\n", f"{heading}\n{body}"
         blank_start = body[: len(body) - len(body.lstrip())]  # IPython will drop these lines.
-        return cls(shell, typed, (above + blank_start).count("\n"), body, typed)
+        return cls._cached(shell, typed, (above + blank_start).count("\n"), body, typed)
 
     @classmethod
     def of_statement(cls, shell: Any, statement: str) -> "CellCode":
@@ -47,35 +46,36 @@ class CellCode:
         typed = cell.text if cell else f"%backward_trace {statement}"
         # Under the cell's own name, the statement would replace the cell's text in tracebacks.
         identity = f"{typed}\n# line {line}: {statement}"
-        return cls(shell, typed, line - 1, statement, identity, cell.file if cell else None)
+        return cls._cached(shell, typed, line - 1, statement, identity, cell.file if cell else None)
 
-    def __init__(
-        self,
+    @classmethod
+    def _cached(
+        cls,
         shell: Any,
         typed: str,
         lines_above: int,
         body: str,
         identity: str,
         part_of_file: str | None = None,
-    ) -> None:
-        self._shell = shell
+    ) -> "CellCode":
+        """`identity` decides the file name, which a debugger works out from the cell's text too."""
         callers = [cell for cell, _ in _calling_cells()]
         number = callers[-1].number if callers else shell.execution_count
-        python = shell.transform_cell(body)
-        source = "\n" * lines_above + python
+        # As comments, since the tools behind tracebacks parse the whole text.
+        above = [f"# {line}\n" for line in typed.split("\n")[:lines_above]]
+        source = "".join(above) + "\n" * (lines_above - len(above)) + shell.transform_cell(body)
         file = shell.compile.cache(source, number, raw_code=identity)
-        self._show_lines_above(file, typed.split("\n")[:lines_above])
-        self.cell = compiled_by_us[file] = Cell(part_of_file or file, number, typed)
-        statements = shell.transform_ast(shell.compile.ast_parse(source, filename=file)).body
-        is_silenced = bool(statements) and DisplayHook.semicolon_at_end_of_expression(python)
-        self._steps, self._last = self._compile(statements, file, is_silenced)
-        if any(code.co_flags & inspect.CO_COROUTINE for code in (*self._steps, self._last) if code):
-            raise UsageError(_AWAIT_REFUSAL)
+        known_cells[file] = Cell(part_of_file or file, number, typed)
+        return cls(shell, known_cells[file], file, source)
 
-    @staticmethod
-    def _show_lines_above(file: str, lines: list[str]) -> None:
-        """As comments, since the tools behind tracebacks parse the whole text."""
-        linecache.getlines(file)[: len(lines)] = [f"# {line}\n" for line in lines]
+    def __init__(self, shell: Any, cell: Cell, file: str, source: str) -> None:
+        self._shell, self.cell, self.source = shell, cell, source
+        statements = shell.transform_ast(shell.compile.ast_parse(source, filename=file)).body
+        is_silenced = bool(statements) and DisplayHook.semicolon_at_end_of_expression(source)
+        self._steps, self._last = self._compile(statements, file, is_silenced)
+        self.statements = [*self._steps, *([self._last] if self._last else [])]
+        if any(code.co_flags & inspect.CO_COROUTINE for code in self.statements):
+            raise UsageError(_AWAIT_REFUSAL)
 
     def _compile(
         self, statements: list[ast.stmt], file: str, is_silenced: bool
@@ -107,8 +107,11 @@ class CellCode:
         running_cells.append(self.cell)
         try:
             with around:
-                for step in self._steps:
-                    exec(step, *namespaces)
-                return eval(self._last, *namespaces) if self._last else None
+                return self._execute(*namespaces)
         finally:
             running_cells.pop()
+
+    def _execute(self, global_ns: dict[str, Any], local_ns: dict[str, Any]) -> object:
+        for step in self._steps:
+            exec(step, global_ns, local_ns)
+        return eval(self._last, global_ns, local_ns) if self._last else None

@@ -1,0 +1,31 @@
+"""Sets the trap for C++ callers on each op's nodes, once such a caller is loaded."""
+
+from time import monotonic
+
+from ..engine.creation import nodes_made
+from ..engine.graph import RawNode
+from ..engine.native_libraries import native_caller_is_loaded
+from ..engine.native_passes import NativePassTrap
+
+_LOOK_EVERY_SECONDS = 0.02  # Loading an extension takes longer than this.
+
+
+class NativeCallers:
+    def __init__(self, trap: NativePassTrap) -> None:
+        self._trap = trap
+        self._are_loaded = False
+        self._next_look = 0.0
+
+    def are_loaded(self) -> bool:
+        if not self._are_loaded and monotonic() > self._next_look:
+            self._are_loaded = native_caller_is_loaded()
+            self._next_look = monotonic() + _LOOK_EVERY_SECONDS
+        return self._are_loaded
+
+    def op_made(self, first: int, end: int, result: object) -> None:
+        if self.are_loaded():
+            self._trap.set_on(nodes_made(result, first, end))
+
+    def function_made(self, node: RawNode) -> None:
+        if self.are_loaded():
+            self._trap.set_on([node])

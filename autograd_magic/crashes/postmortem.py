@@ -1,0 +1,99 @@
+"""What `%autograd_postmortem` shows."""
+
+import re
+from datetime import datetime
+from html import escape
+from pathlib import Path
+
+from . import store
+from .reader import Crash, LastThread, read_crash
+
+UNREAD_NOTE = "autograd_magic: a kernel died in a traced or guarded cell. See %autograd_postmortem."
+_NOTHING = "There is no record of a kernel that died in a traced or guarded cell."
+_NO_SIGNAL = (
+    "no signal that Python could see: it was killed (by a restart, or for lack of memory), or "
+    "exited from native code"
+)
+
+
+def describe_thread(last: LastThread) -> str:
+    who = f"Thread {last.thread.name} ({last.thread.role})"
+    node = last.node
+    if node is None:
+        return f"{who} was in the {last.phase} phase." if last.phase else f"{who} was in no pass."
+    where = node.location and f"{node.location}" + (
+        f": {node.location.text}" * bool(node.location.text)
+    )
+    details = {
+        "module": node.owner,
+        "forward line": where,
+        "device": node.device,
+        "gradient shapes": node.shapes,
+    }
+    position = f"node {node.position:,} of {node.total:,}"
+    doing = "was in" if node.is_running else "had just finished"
+    lines = [f"{who} {doing} {node.name}, {position} in pass {node.pass_number}."]
+    return "\n".join(lines + [f"  {label}: {text or 'unknown'}" for label, text in details.items()])
+
+
+def _what_happened(crash: Crash) -> list[str]:
+    header = crash.header
+    cell = f" In[{header['cell']}]" if header.get("cell") else ""
+    phase = f", in the {crash.phase} phase" if crash.phase else ", outside any backward pass"
+    lines = [f"The kernel died in cell{cell}{phase if crash.threads or not crash.is_torn else ''}."]
+    lines.append(f"Cause: {crash.cause or _NO_SIGNAL}.")
+    for file, line in crash.faulting_frames():
+        if file == header.get("cell_file"):
+            lines.append(f"The cell was at line {line}.")
+            break
+    if crash.is_torn:
+        lines.append("The record is torn, so part of it is missing.")
+    return lines + [describe_thread(last) for last in crash.threads if last.node or last.phase]
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def _bug_report(crash: Crash) -> str:
+    environment = crash.header.get("environment", {})
+    versions = [f"- {name}: {value or 'none'}" for name, value in environment.items()]
+    parts = ["### Crash", _fenced("\n".join(_what_happened(crash)))]
+    if crash.stacks:
+        parts += ["### Python stacks", _fenced(crash.stacks.replace(str(Path.home()), "~"))]
+    return "\n\n".join([*parts, "### Environment", "\n".join(versions) or "Unknown."])
+
+
+class Postmortem:
+    def __init__(self, records: store.Store) -> None:
+        self._summary, self.markdown = _NOTHING, ""
+        record = records.best()
+        if record is None:
+            return
+        try:
+            crash = read_crash(record)
+        except OSError as error:
+            self._summary = f"The crash record could not be read: {error}"
+            return
+        store.mark_read(record)
+        lines = _what_happened(crash)
+        if began := crash.header.get("began"):
+            lines.insert(1, f"The cell began at {datetime.fromtimestamp(began):%Y-%m-%d %H:%M:%S}.")
+        if not records.is_this_notebooks(record):
+            other = crash.header.get("notebook", "unknown")
+            lines.insert(0, f"This notebook has no record. The newest is from another: {other}")
+        lines.append("To try again without losing the kernel, use %%backward_trace --isolate.")
+        self._summary, self.markdown = "\n".join(lines), _bug_report(crash)
+
+    def __repr__(self) -> str:
+        report = f"\n\nFor a bug report:\n\n{self.markdown}" if self.markdown else ""
+        return self._summary + report
+
+    def _repr_html_(self) -> str:
+        style = 'style="white-space:pre-wrap"'
+        html = f"<pre {style}>{escape(self._summary)}</pre>"
+        if self.markdown:
+            report = f"<pre {style}>{escape(self.markdown)}</pre>"
+            html += f"<details><summary>Markdown for a bug report</summary>{report}</details>"
+        return html

@@ -1,0 +1,36 @@
+"""Reaches the engine's device threads, which take no orders but nodes."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+
+from .tensors import unwatched
+
+_SERVED_BY_CALLER = ("cpu", "meta", "lazy")
+# Every instance is a handle on the one engine, and this one is not behind our proxy.
+_engine = torch._C._ImperativeEngine()
+
+
+def with_own_thread(devices: Iterable[str]) -> set[str]:
+    return {device for device in devices if not device.startswith(_SERVED_BY_CALLER)}
+
+
+def visit(devices: Iterable[str], errand: Callable[[], object] | None = None) -> None:
+    """Waits until each device's thread has left the node that it is in, and runs `errand` there."""
+
+    def hook(gradient: object) -> None:
+        if errand is not None:
+            errand()
+
+    for device in devices:
+        with (
+            unwatched(),
+            torch.inference_mode(False),
+            torch.autograd.set_multithreading_enabled(True),
+        ):
+            leaf = torch.zeros((), device=device, requires_grad=True)
+            if errand is not None:
+                leaf.register_hook(hook)
+            _engine.run_backward(
+                (leaf,), (torch.zeros((), device=device),), False, False, (), True, True
+            )

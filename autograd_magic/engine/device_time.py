@@ -1,0 +1,50 @@
+"""Times nodes on an accelerator's own clock. On the host, a node only launches its kernels."""
+
+import sys
+from collections.abc import Sequence
+
+import torch
+
+_WITH_EVENTS = ("cuda", "xpu", "mps")
+
+
+def has_events(device: str) -> bool:
+    simulator = sys.modules.get(f"{__package__}.simulated")
+    is_simulated = device.startswith("sim:") and simulator is not None and simulator.is_installed()
+    return is_simulated or device.startswith(_WITH_EVENTS)
+
+
+def is_capturing_graph() -> bool:
+    """Our kernels and events would become part of the user's CUDA graph."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+class DeviceTimer:
+    """The engine has made a node's stream the current one by the time that its hooks run."""
+
+    def __init__(self, devices: Sequence[str | None]) -> None:
+        timed = {name: torch.device(name) for name in set(devices) if name and has_events(name)}
+        self._devices = [timed.get(name or "") for name in devices]
+        self._starts: dict[int, torch.Event] = {}
+        self._ends: dict[int, torch.Event] = {}
+
+    def _mark(self, index: int, events: dict[int, torch.Event]) -> None:
+        device = self._devices[index]
+        if device is not None:
+            event = torch.Event(device, enable_timing=True)
+            event.record(torch.accelerator.current_stream(device))
+            events[index] = event
+
+    def node_begins(self, index: int) -> None:
+        self._mark(index, self._starts)
+
+    def node_ends(self, index: int) -> None:
+        self._mark(index, self._ends)
+
+    def durations_ns(self) -> list[int | None]:
+        """Waits for the devices: the first wait, for the last event, is the only real one."""
+        durations: list[int | None] = [None] * len(self._devices)
+        for index, end in reversed(list(self._ends.items())):
+            end.synchronize()
+            durations[index] = round(self._starts[index].elapsed_time(end) * 1e6)
+        return durations

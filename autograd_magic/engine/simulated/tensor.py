@@ -1,0 +1,112 @@
+"""A tensor that reports a simulated device and keeps its numbers on the CPU."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+NAME = "sim"
+DEVICE_COUNT = 2
+
+aten: Any = torch.ops.aten
+_MAY_MIX_DEVICES = {
+    aten.copy_,
+    aten._foreach_copy_,
+    aten._has_compatible_shallow_copy_type,
+    aten.is_same_size,
+    aten._pack_padded_sequence,
+}
+_TAKES_CPU_INDICES = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+
+
+class SimulatedTensor(Tensor):
+    __torch_function__: Any = torch._C._disabled_torch_function_impl
+    cpu_data: Tensor
+
+    @staticmethod
+    def __new__(cls: Any, data: Tensor, device: torch.device) -> "SimulatedTensor":
+        if (device.index or 0) >= DEVICE_COUNT:
+            raise RuntimeError(f"There is no {device}: the simulated devices are sim:0 and sim:1.")
+        tensor: SimulatedTensor = Tensor._make_wrapper_subclass(
+            cls,
+            data.shape,
+            strides=data.stride(),
+            storage_offset=data.storage_offset(),
+            dtype=data.dtype,
+            device=torch.device(NAME, device.index or 0),
+        )
+        tensor.cpu_data = data
+        return tensor
+
+    def __init__(self, data: Tensor, device: torch.device) -> None:
+        pass
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"{repr(self.cpu_data)[:-1]}, device='{self.device}' (simulated))"
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if self.dim() == 0 else repr(self)
+
+    def tolist(self) -> Any:
+        return self.cpu_data.tolist()
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        return run_on_cpu(func, args, kwargs or {})
+
+
+def _refuse_mixed_devices(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """As CUDA does, which lets through only CPU scalars and CPU indices."""
+    if func.overloadpacket in _MAY_MIX_DEVICES:
+        return
+    operands = tree_leaves((args, kwargs))
+    if func.overloadpacket in _TAKES_CPU_INDICES and isinstance(args[0], SimulatedTensor):
+        operands = [args[0], *args[2:], *(i for i in args[1] if isinstance(i, SimulatedTensor))]
+    written = args[0] if func._schema.is_mutable and args else None
+    devices = dict.fromkeys(
+        operand.device
+        for operand in operands
+        if isinstance(operand, Tensor)
+        and (operand is written or not operand.is_cpu or operand.dim())
+    )
+    if len(devices) > 1:
+        first, second, *_ = devices
+        raise RuntimeError(
+            "Expected all tensors to be on the same device, but found at least two devices, "
+            f"{first} and {second}!"
+        )
+
+
+def _on_cpu(value: object) -> object:
+    if isinstance(value, SimulatedTensor):
+        return value.cpu_data
+    return torch.device("cpu") if isinstance(value, torch.device) else value
+
+
+def run_on_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    _refuse_mixed_devices(func, args, kwargs)
+    cpu_args, cpu_kwargs = tree_map(_on_cpu, (args, kwargs))
+    if func is aten.convolution_overrideable.default:
+        result = aten.convolution(*cpu_args)
+    elif func is aten.convolution_backward_overrideable.default:
+        output_channels = cpu_args[0].shape[1]
+        result = aten.convolution_backward(*cpu_args[:3], [output_channels], *cpu_args[3:])
+    else:
+        result = func(*cpu_args, **cpu_kwargs)
+    if func is aten.copy_.default:
+        return args[0]
+    operands = (leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, SimulatedTensor))
+    device = kwargs.get("device") or next(operands).device
+    if device.type != NAME:
+        return result
+    result = tree_map_only(Tensor, lambda data: SimulatedTensor(data, device), result)
+    return return_and_correct_aliasing(func, args, kwargs, result)
+
+
+def copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
+    getattr(target, "cpu_data", target).copy_(getattr(source, "cpu_data", source))
+    return target

@@ -1,0 +1,1 @@
+"""`--isolate`: runs a cell in a child process, which may crash or be killed instead."""

@@ -1,0 +1,1 @@
+"""Safe stops, the crash record, and the bridge to debuggers."""

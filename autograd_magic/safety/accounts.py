@@ -1,0 +1,65 @@
+"""What we tell the user about a stop."""
+
+from ..model import NodeColumns
+from ..model.words import counted, place
+from .undo import Rollback
+
+IN_CLOSURE = (
+    "This was inside the closure of optimizer.step(), which did not finish: the weights are those "
+    "at which the closure was being evaluated, and the optimizer's state may be ahead of them."
+)
+
+
+def node_label(columns: NodeColumns, index: int, main_file: str | None) -> str:
+    location = columns.location[index]
+    name = columns.name[index].rpartition("::")[2]
+    parts = [
+        f"`{text}`" for text in (name, columns.parameter[index] or columns.module[index]) if text
+    ]
+    return ", ".join(parts + ([place(location, main_file)] if location else []))
+
+
+def restored(rollback: Rollback, gap: str | None) -> str:
+    if rollback.failed:
+        return (
+            f"Gradients of {counted(rollback.failed, 'parameter')} could NOT be restored"
+            f"{f', because {gap}' if gap else ''}: clear them with zero_grad()."
+        )
+    if not rollback.parameters and not rollback.retained:
+        return "No gradient had been written yet."
+    retained = f" and {counted(rollback.retained, 'retained tensor')}" if rollback.retained else ""
+    return f"Gradients of {counted(rollback.parameters, 'parameter')}{retained} restored."
+
+
+def not_undone(rollback: Rollback, *, batch_norm: bool, hooks: bool, distributed: bool) -> str:
+    updated = counted(rollback.updated_weights, "parameter")
+    effects = [
+        "BatchNorm statistics, which the forward updated" if batch_norm else "",
+        "whatever your hooks did" if hooks or rollback.had_hooks else "",
+        f"the optimizer's updates of {updated} during backward" if rollback.updated_weights else "",
+        "DDP's buckets and anything already sent to other ranks, which were not stopped and may "
+        "be waiting for this one, so restart the whole group"
+        if distributed
+        else "",
+    ]
+    return f"Not undone: {'; '.join(filter(None, effects))}." if any(effects) else ""
+
+
+def finished_anyway(gap: str | None) -> str:
+    if gap:
+        return f"The backward pass ran to its end, because {gap}. Its gradients are whole."
+    return "The backward pass had already finished, and its gradients are whole."
+
+
+def waited_for(update: str) -> str:
+    return f"Stopped after {update} had finished, so nothing is half updated."
+
+
+def still_waiting(what: str, *, in_node: bool) -> str:
+    text = f"Stopping: waiting for {what} to finish."
+    if in_node:
+        text += (
+            " A running kernel cannot be interrupted; under --isolate it can be killed."
+            " If it is stuck in Python code, press Stop again."
+        )
+    return text

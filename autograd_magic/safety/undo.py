@@ -1,0 +1,81 @@
+"""The log from which a stopped pass's gradients are put back."""
+
+import itertools
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..engine.gradients import GradientSnapshot, has_tensor_hooks
+
+SharedSnapshots = dict[int, tuple[int, GradientSnapshot]]
+"""By the owner's id, each with its place in the order in which all snapshots were taken."""
+
+_order = itertools.count()
+
+
+@dataclass(frozen=True)
+class Rollback:
+    parameters: int
+    retained: int
+    failed: int
+    updated_weights: int
+    had_hooks: bool
+
+
+class UndoLog:
+    """One for a pass and all that are nested in it."""
+
+    def __init__(self, may_copy: bool) -> None:
+        self._may_copy = may_copy
+        self._snapshots: SharedSnapshots = {}
+        self._retained: set[int] = set()
+        self.gap: str | None = None
+        """Why the pass can no longer be undone."""
+
+    def _take(self, owner: Tensor) -> GradientSnapshot | None:
+        if id(owner) in self._snapshots:
+            return None
+        snapshot = GradientSnapshot.of(owner)
+        self._snapshots[id(owner)] = next(_order), snapshot
+        return snapshot
+
+    def note_retained(self, tensor: Tensor) -> None:
+        """The engine replaces a retained gradient instead of adding to it, so it needs no copy."""
+        self._take(tensor)
+        self._retained.add(id(tensor))
+
+    def note_leaf(self, leaf: Tensor, in_place: bool) -> None:
+        snapshot = self._take(leaf)
+        if snapshot is None or snapshot.gradient is None or not in_place or self.gap:
+            return
+        if not self._may_copy:
+            self.gap = "the undo copy is switched off"
+            return
+        try:
+            snapshot.keep_values()
+        except (RuntimeError, MemoryError):
+            self.gap = "there was no memory for the undo copy"
+            for _, earlier in list(self._snapshots.values()):
+                earlier.copy = None
+
+    def roll_back(self, shared: SharedSnapshots) -> Rollback:
+        """Passes stopped together may share leaves, which then go back to the oldest snapshot."""
+        failed = 0
+        newest_first = sorted(self._snapshots.items(), key=lambda item: -item[1][0])
+        for key, entry in newest_first:
+            shared[key] = min(entry, shared.get(key, entry), key=lambda taken: taken[0])
+            try:
+                failed += not shared[key][1].restore()
+            except RuntimeError:
+                failed += 1
+        leaves = [s for key, (_, s) in self._snapshots.items() if key not in self._retained]
+        return Rollback(
+            parameters=len(leaves),
+            retained=len(self._retained),
+            failed=failed,
+            updated_weights=sum(snapshot.owner_was_updated() for snapshot in leaves),
+            had_hooks=any(has_tensor_hooks(snapshot.owner) for snapshot in leaves),
+        )
+
+    def clear(self) -> None:
+        self._snapshots = {}
