@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: lab test lint bench
+.PHONY: lab test lint bench viewer check-viewer
 
 lab: $(VENV)/.installed
 	$(BIN)/jupyter lab notebooks/01-quick-start.ipynb
@@ -19,8 +19,20 @@ lint: $(VENV)/.installed
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.cost
+	$(BIN)/python -m benchmarks.viewer
 
-$(VENV)/.installed: pyproject.toml requirements-dev.txt
+# These two need Node. Nothing else does, since the built viewer is committed.
+viewer: $(VENV)/.installed labextension/node_modules/.package-lock.json
+	cd labextension && npm run --silent build
+
+check-viewer: labextension/node_modules/.package-lock.json
+	cd labextension && npm run --silent check && npm test --silent
+
+labextension/node_modules/.package-lock.json: labextension/package-lock.json
+	cd labextension && npm ci --ignore-scripts
+
+# pip copies the Lab extension into the environment, so a new build calls for a new install.
+$(VENV)/.installed: pyproject.toml requirements-dev.txt autograd_magic/static/sources.sha256
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -r requirements-dev.txt
 	touch $@

@@ -2,12 +2,18 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from .model import TraceData
 from .model.files import read_trace, write_atomically
+from .plotting import Plots
 from .render.exports import exporter_for
 from .render.summary import headline
+from .render.table import as_dataframe
 from .render.text import as_text
+
+if TYPE_CHECKING:
+    from .explorer import Explorer
 
 
 class Trace(TraceData):
@@ -17,6 +23,21 @@ class Trace(TraceData):
         """Writes the trace in the format that the suffix names, whole or not at all."""
         target = Path(path).expanduser()
         write_atomically(target, exporter_for(target)(self))
+
+    @property
+    def plot(self) -> Plots:
+        """matplotlib pictures: `.graph()`, `.timeline()`, `.gradients()` and `.memory()`."""
+        return Plots(self)
+
+    def widget(self, view: str | None = None) -> "Explorer":
+        """The viewer as an ipywidget, with `selected`, `step`, `pass_index` and `view` synced."""
+        from .widgets import explorer
+
+        return explorer(self, view)
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with a row for each node of each pass."""
+        return as_dataframe(self)
 
     def __repr__(self) -> str:
         return f"<Trace: {headline(self, measured=False)}>"

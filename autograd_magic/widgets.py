@@ -1,6 +1,6 @@
 """Shows a trace in IPython."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
@@ -9,6 +9,9 @@ from .model import TraceData
 from .nbval_plugin import OUTPUT_MARK
 from .render.output import notebook_output
 from .render.text import as_text
+
+if TYPE_CHECKING:
+    from .explorer import Explorer
 
 Bundle = tuple[dict[str, Any], dict[str, Any]]
 
@@ -25,7 +28,16 @@ def mime_bundle(trace: TraceData, view: str | None = None) -> Bundle:
     return notebook_output(trace, view), {OUTPUT_MARK: {}}
 
 
+def explorer(trace: TraceData, view: str | None = None) -> "Explorer":
+    from .explorer import Explorer  # anywidget is slow to import.
+
+    return Explorer(trace, view)
+
+
 def show(trace: TraceData, *, view: str | None = None, widget: bool = False) -> None:
     """Displays the saved view, or with `widget` the live explorer, opened on `view`."""
-    data, metadata = mime_bundle(trace, view)
-    display(data, metadata=metadata, raw=True)
+    if widget and not _text_only():
+        display(explorer(trace, view))
+    else:
+        data, metadata = mime_bundle(trace, view)
+        display(data, metadata=metadata, raw=True)

@@ -12,14 +12,15 @@ from .hosts import find_hosts
 from .ops import LEAF, node_name
 from .order import flow_order
 
-SHOW_EVERY_NODE_UP_TO = 16
-"""In so small a graph, views and parameters get boxes of their own from the start."""
+_TINY = 16
 
 
 class Folding:
     def __init__(self, run: Pass) -> None:
         self.run = run
         self.order = flow_order(run)
+        self.is_tiny = len(self.order) <= _TINY
+        """In so small a graph, views and parameters get boxes of their own from the start."""
         self.hosts = find_hosts(run, self.order)
         self.root = Group("pass", "", self._nest_modules())
         self.groups: list[Group] = []
@@ -80,9 +81,12 @@ class Folding:
             return _relative(module, outer)
         return node_name(name)
 
-    def opened(self, enough: int = 11, most: int = 24) -> set[Group]:
-        """Opens the largest groups, until there are `enough` boxes but never more than `most`."""
-        if len(self.order) <= max(enough, SHOW_EVERY_NODE_UP_TO):
+    def opened(self, enough: int = 11, most: int = 24, *, thorough: bool = False) -> set[Group]:
+        """Opens the largest groups, until there are `enough` boxes but never more than `most`.
+
+        The middle of a long repeat shows nothing new, so it opens only when `thorough`.
+        """
+        if self.is_tiny or len(self.order) <= enough:
             return set(self.groups)
         sizes: dict[Item, int] = {}
         for group in reversed(self.groups):
@@ -94,7 +98,7 @@ class Folding:
         while queue and boxes < enough:
             more_of_the_same, _, _, group = heapq.heappop(queue)
             grown = boxes + len(group.children) - 1
-            if boxes > 1 and (grown > most or (more_of_the_same and enough < 40)):
+            if boxes > 1 and (grown > most or (more_of_the_same and not thorough)):
                 continue
             opened.add(group)
             boxes = grown
@@ -103,6 +107,14 @@ class Folding:
                     middle = child.kind == "range" and group.kind == "repeat"
                     heapq.heappush(queue, (middle, -sizes[child], next(ticket), child))
         return opened
+
+    def around_the_stop(self) -> set[Group]:
+        """The groups to open to see the node at which the pass ended early."""
+        groups = set()
+        item: Item | None = self.run.stopped_at
+        while item in self.parent:
+            groups.add(item := self.parent[item])
+        return groups
 
     def boxes(self, opened: set[Group]) -> dict[Item, list[int]]:
         """What is in sight with these groups open, and the nodes in each, in the order of flow."""

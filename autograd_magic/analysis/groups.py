@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -16,6 +17,8 @@ GroupKind = Literal["pass", "module", "repeat", "step", "line", "range"]
 _REPEAT = re.compile(r"(.{1,200}?)\1{2,}", re.DOTALL)
 _SHORTEST_REPEAT_OF_OPS = 6
 _MOST_SIBLINGS = 16
+_MOST_MODULES_ON_A_TELLING_LINE = 8
+"""A line that calls a whole library model says nothing about one of its parts."""
 
 
 @dataclass(eq=False)
@@ -50,6 +53,8 @@ class Arranger:
         self._columns = columns
         self._letters: dict[Hashable, str] = {}
         self._spelling: dict[Group, str] = {}
+        pairs = set(zip(columns.location, columns.module, strict=True))
+        self._modules_on = Counter(line for line, _ in pairs)
         self._stems = {path: _without_numbers(path) for path in set(columns.module)}
 
     def module(self, path: str, items: list[Item]) -> Item:
@@ -104,15 +109,26 @@ class Arranger:
             # The two ends stay at hand: one shows what is repeated, the other how it came out.
             middle = _by_range(steps[1:-1], "steps", count - 1)
             steps = [steps[0], Group("range", f"steps {count - 1:,} to 2", middle), steps[-1]]
-        return Group("repeat", self._describe(run[:period]), steps, repeats=count)
+        return Group("repeat", self._describe(run, period), steps, repeats=count)
 
-    def _describe(self, body: list[Item]) -> str:
-        if len(body) == 1 and isinstance(body[0], Group):
-            return _without_numbers(body[0].module).rpartition(".")[2]
-        ops = list(ops_in(body))
+    def _describe(self, run: list[Item], period: int) -> str:
+        if period == 1 and isinstance(run[0], Group) and isinstance(run[-1], Group):
+            first, last = ((group.module or "").split(".") for group in (run[0], run[-1]))
+            differs = next(
+                (
+                    at
+                    for at, pair in enumerate(zip(first, last, strict=False))
+                    if pair[0] != pair[1]
+                ),
+                len(first),
+            )
+            return _without_numbers(".".join(first[: differs + 1])).rpartition(".")[2]
+        ops = list(ops_in(run[:period]))
         lines = [line for op in ops if (line := self._columns.location[op])]
-        own_code = any(self._columns.module[op] is None for op in ops)
-        if own_code and len({line.file for line in lines}) == 1:
+        if (
+            all(self._modules_on[line] <= _MOST_MODULES_ON_A_TELLING_LINE for line in lines)
+            and len({line.file for line in lines}) == 1
+        ):
             first, last = min(line.line for line in lines), max(line.line for line in lines)
             return f"line {first}" if first == last else f"lines {first} to {last}"
         names = list(dict.fromkeys(op_name(self._columns.name[op]) for op in ops))

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..analysis.folding import SHOW_EVERY_NODE_UP_TO, Folding
+from ..analysis.folding import Folding
+from ..analysis.gradients import has_nonfinite_norm
 from ..analysis.groups import Group, Item
 from ..analysis.ops import LEAF, node_name, op_name
 from ..analysis.totals import Total, total_of
@@ -30,25 +31,40 @@ class Arrow:
 
 
 def main_pass(trace: TraceData) -> Pass:
-    """The one to show first: the first that went wrong, or else the largest, outermost if tied."""
+    """The one to show first: one that went wrong, or else the largest of the outermost."""
     unfinished = [run for run in trace.passes if run.status != "completed"]
     if unfinished:
         return unfinished[0]
-    return max(trace.passes, key=lambda run: (run.parent is None, len(run.nodes)))
+    blamed = trace.findings[0] if trace.findings else None
+
+    def interest(run: Pass) -> tuple[bool, bool, bool, int]:
+        has_the_line = blamed is not None and blamed.location in set(run.columns.location)
+        overflowed = blamed is not None and has_nonfinite_norm(run)
+        return has_the_line, overflowed, run.parent is None, len(run.nodes)
+
+    return max(trace.passes, key=interest)
 
 
-def flat_graph(folding: Folding, enough: int = 11, most: int = 24) -> tuple[list[Box], list[Arrow]]:
+def pass_at(trace: TraceData, index: int) -> Pass:
+    if not -len(trace.passes) <= index < len(trace.passes):
+        has = words.counted(len(trace.passes), "pass")
+        raise IndexError(f"There is no pass_index {index}: the trace has {has}.")
+    return trace.passes[index]
+
+
+def flat_graph(folding: Folding) -> tuple[list[Box], list[Arrow]]:
     run = folding.run
-    members: dict[Item, list[int]] = {index: [index] for index in folding.order[:most]}
-    every_node = len(folding.order) <= SHOW_EVERY_NODE_UP_TO
-    if not every_node:
-        members = folding.boxes(folding.opened(enough, most))
+    members: dict[Item, list[int]]
+    if folding.is_tiny:
+        members = {index: [index] for index in folding.order}
+    else:
+        members = folding.boxes(folding.opened())
     box_of = {index: at for at, nodes in enumerate(members.values()) for index in nodes}
 
     arrows: dict[tuple[int, int], Arrow] = {}
     for (source, target), slot in zip(run.edges, run.edge_slots, strict=True):
         ends = box_of[source], box_of[target]
-        to_shared_parameter = not every_node and run.columns.name[target] == LEAF
+        to_shared_parameter = not folding.is_tiny and run.columns.name[target] == LEAF
         if ends[0] != ends[1] and ends not in arrows and not to_shared_parameter:
             shapes = run.nodes[target].shapes
             threads = {run.columns.thread[source], run.columns.thread[target]} - {None}

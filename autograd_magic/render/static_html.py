@@ -1,6 +1,7 @@
 """The display without scripts: tables and PNG pictures, which every sanitiser lets through."""
 
 import base64
+import re
 from collections.abc import Callable, Iterator
 from html import escape
 from itertools import islice
@@ -41,6 +42,10 @@ def _paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
 
 
+def _prose(text: str) -> str:
+    return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))
+
+
 def _line(location: Location | None, trace: TraceData) -> str:
     code = location and location.text and words.shortened(location.text, 100)
     return escape(words.place(location, trace)) + (f": <code>{escape(code)}</code>" if code else "")
@@ -50,9 +55,9 @@ def _finding(finding: Finding, trace: TraceData) -> str:
     title = f"<b>{escape(finding.severity.capitalize())}: {escape(finding.kind)}</b>"
     lines = [
         title + (f" at {_line(finding.location, trace)}" if finding.location else ""),
-        escape(words.without_paths(finding.message, trace)),
+        _prose(words.without_paths(finding.message, trace)),
         *(f"{escape(label)}: {_line(at, trace)}" for label, at in finding.related.items()),
-        f"<b>Fix:</b> {escape(finding.fix)}",
+        f"<b>Fix:</b> {_prose(finding.fix)}",
     ]
     return f'<blockquote style="white-space:pre-wrap">{"<br>".join(lines)}</blockquote>'
 

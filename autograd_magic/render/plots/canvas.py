@@ -73,7 +73,7 @@ def _drawable() -> frozenset[int]:
     return frozenset(get_font(findfont("DejaVu Sans")).get_charmap()) | {ord("\n")}
 
 
-def rendered(draw: Callable[[], Axes], file_format: str = "png") -> bytes:
+def rendered(draw: Callable[[], Axes], file_format: str = "png", dpi: int | None = None) -> bytes:
     """Draws in matplotlib's own style, whatever the user's is, and without a warning."""
     changed: Any = {
         key: matplotlib.rcParamsDefault[key]
@@ -91,6 +91,8 @@ def rendered(draw: Callable[[], Axes], file_format: str = "png") -> bytes:
         content = io.BytesIO()
         if file_format == "svg":
             figure.savefig(content, format="svg", metadata={"Date": None}, facecolor="white")
+        elif dpi:
+            figure.savefig(content, format="png", dpi=dpi, facecolor="white")
         else:
             _write_small_png(figure, content)
         return content.getvalue()
@@ -114,7 +116,7 @@ def _palette() -> Image.Image:
         [
             round(255 * (start + (end - start) * step / 22))
             for first, last in [*ramps, (WARM, INK), ("white", "black")]
-            for step in range(23)
+            for step in (0, *range(2, 23))  # The faintest tint would take the place of white.
             for start, end in zip(to_rgb(first), to_rgb(last), strict=True)
         ]
     )

@@ -134,7 +134,7 @@ def _draw_box(ax: Axes, box: Box, spot: _Spot, heat: float, scale: float) -> Non
     cost = "not run" if box.idle else words.duration(box.total.host_ns)
     cost = "stopped" if box.stopped else cost
     detail = " · ".join(filter(None, [words.shortened(box.detail, 15), cost]))
-    title = words.tail(box.title, 21)
+    title = words.tail(box.title, 20)
     centred = {"ha": "center", "va": "baseline", "color": INK, **LITERAL}
     ax.text(x, y - 0.03, title, size=9 * scale, **centred)
     ax.text(x, y + 0.15, detail, size=7.3 * scale, alpha=0.75, **centred)

@@ -1,0 +1,37 @@
+"""What the viewer is given: a trace with its folding, totals and sentences worked out.
+
+`labextension/src/viewer/schema.ts` describes the document. Saved notebooks hold it, so a change
+that an older document would not satisfy needs a new `VERSION`, and the viewer keeps reading both.
+"""
+
+import base64
+import gzip
+import json
+from typing import Any
+
+from .document import Budget, Documents
+
+VERSION = 1
+
+_MOST_NODES_PER_BYTE = 0.06
+_BUDGETS = (
+    Budget(passes=100, boxes=6000, entries=2000),
+    Budget(passes=12, boxes=1200, entries=300),
+    Budget(passes=2, boxes=120, entries=30, sources=False),
+)
+
+
+def packed(content: bytes) -> str:
+    return base64.b64encode(gzip.compress(content, compresslevel=5, mtime=0)).decode()
+
+
+def payload(documents: Documents, view: str | None, most_bytes: int | None) -> dict[str, Any]:
+    """With the most detail that fits in `most_bytes`."""
+    nodes = sum(len(run.nodes) + 30 for run in documents.trace.passes)
+    hopeless = most_bytes is not None and nodes > most_bytes * _MOST_NODES_PER_BYTE
+    for budget in _BUDGETS if hopeless else (None, *_BUDGETS):
+        text = json.dumps(documents.within(budget), separators=(",", ":"), allow_nan=False)
+        content = packed(text.encode())
+        if most_bytes is None or len(content) <= most_bytes:
+            break
+    return {"version": VERSION, "view": view or "graph", "gzip": content}

@@ -1,0 +1,181 @@
+"""The viewer's document: all of a trace, or as much as a budget allows."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+
+from ...analysis.folding import Folding
+from ...analysis.gradients import norm_history
+from ...analysis.lanes import nesting_depths, working_threads
+from ...analysis.thread_story import explain_threads
+from ...analysis.totals import line_totals
+from ...model import Finding, Pass, TraceData
+from .. import summary, words
+from ..boxes import main_pass
+from .one_pass import pass_entry
+from .rows import Rows
+from .tables import Json, Table, Tables, rounded, total_entry
+
+_MOST_LEAVES_IN_HISTORY = 60
+
+
+@dataclass(frozen=True)
+class Budget:
+    passes: int
+    boxes: int
+    """Over all passes."""
+    entries: int
+    """In each other list."""
+    sources: bool = True
+
+
+class Documents:
+    """Folds each pass once, however many budgets are tried."""
+
+    def __init__(self, trace: TraceData) -> None:
+        self.trace = trace
+        self.folding = cache(Folding)
+
+    def within(self, budget: Budget | None) -> Json:
+        trace, tables = self.trace, Tables()
+        most = budget.entries if budget else None
+        for thread in working_threads(trace):
+            tables.threads(thread)
+        rows = self._rows(budget)
+        lines = islice(line_totals(trace).items(), most)
+        phases = trace.phases if most is None else trace.phases[: 3 * most]
+        return {
+            "headline": summary.headline(trace, measured=True),
+            "remarks": summary.remarks(trace)[:most],
+            "story": explain_threads(trace)[:most],
+            "reduced": _what_was_left_out(trace, rows, budget) if budget else None,
+            "light": trace.light,
+            "environment": trace.environment,
+            "findings": [self._finding(finding, tables) for finding in trace.findings[:most]],
+            "lines": [total_entry(tables.locations(line), total) for line, total in lines],
+            "history": self._history(),
+            "phases": [
+                {
+                    "kind": phase.kind,
+                    "label": phase.label,
+                    "thread": tables.threads(phase.thread),
+                    "start": phase.start_ns,
+                    "end": phase.start_ns + phase.duration_ns,
+                }
+                for phase in phases
+            ],
+            "first": list(rows).index(main_pass(trace)) if rows else None,
+            "passes": self._passes(rows, tables, most),
+            # The tables come last because the entries above fill them.
+            **self._tables(tables, budget is None or budget.sources),
+        }
+
+    def _rows(self, budget: Budget | None) -> dict[Pass, Rows]:
+        passes = self.trace.passes
+        if budget is None or not passes:
+            return {run: Rows.complete(self.folding(run)) for run in passes}
+        unfinished = [run for run in passes if run.status != "completed"]
+        ends_first = [run for pair in zip(passes, passes[::-1], strict=True) for run in pair]
+        wanted = dict.fromkeys([main_pass(self.trace), *unfinished[-2:], *ends_first])
+        kept = set(islice(wanted, budget.passes))
+        boxes = max(30, budget.boxes // len(kept))
+        return {run: Rows.folded(self.folding(run), boxes) for run in passes if run in kept}
+
+    def _passes(self, rows: dict[Pass, Rows], tables: Tables, most: int | None) -> list[Json]:
+        numbers = {run: number for number, run in enumerate(self.trace.passes)}
+        positions = {run: position for position, run in enumerate(rows)}
+        depths = nesting_depths(self.trace)
+        share = most and max(30, most // max(len(rows), 1))
+
+        def caller(run: Pass) -> Json | None:
+            if run.parent is None or run.parent not in rows or run.parent_node is None:
+                return None
+            return {"pass": positions[run.parent], "row": rows[run.parent].row_of[run.parent_node]}
+
+        return [
+            {
+                "index": numbers[run],
+                "depth": depths[run],
+                "caller": caller(run),
+                **pass_entry(self.trace, its_rows, tables, share),
+            }
+            for run, its_rows in rows.items()
+        ]
+
+    def _finding(self, finding: Finding, tables: Tables) -> Json:
+        related = finding.related.items()
+        return {
+            "kind": finding.kind,
+            "severity": finding.severity,
+            "location": tables.locations(finding.location),
+            "message": words.without_paths(finding.message, self.trace),
+            "fix": finding.fix,
+            "related": [
+                {"label": label, "location": tables.locations(at)} for label, at in related
+            ],
+        }
+
+    def _history(self) -> Json:
+        series = [entry for entry in norm_history(self.trace).items() if len(entry[1]) > 1]
+        shown = series[:: len(series) // _MOST_LEAVES_IN_HISTORY + 1]
+        return {
+            "leafCount": len(series),
+            "series": [
+                {"name": name, "passes": list(norms), "norms": rounded(list(norms.values()))}
+                for name, norms in shown
+            ],
+        }
+
+    def _tables(self, tables: Tables, with_sources: bool) -> Json:
+        trace, files = self.trace, Table[str]()
+        files(trace.main_file)
+        cells = {location.file: location.cell for location in tables.locations.rows}
+        locations = [
+            {
+                "file": files(at.file),
+                "line": at.line,
+                "text": at.text,
+                "label": words.place(at, trace),
+            }
+            for at in tables.locations.rows
+        ]
+        return {
+            "locations": locations,
+            "files": [
+                {
+                    "name": words.file_name(file, cells[file]) if file in cells else "Traced code",
+                    "cell": cells.get(file),
+                    "main": file == trace.main_file,
+                    "text": trace.sources.get(file) if with_sources else None,
+                }
+                for file in files.rows
+            ],
+            "threads": [
+                {"name": thread.name, "role": words.thread_role(thread), "id": thread.native_id}
+                for thread in tables.threads.rows
+            ],
+            "specs": [
+                {
+                    "shape": words.shape(spec.shape),
+                    "dtype": spec.dtype.removeprefix("torch."),
+                    "device": words.device(spec.device),
+                }
+                for spec in tables.specs.rows
+            ],
+            "strings": list(tables.strings.rows),
+        }
+
+
+def _what_was_left_out(trace: TraceData, rows: dict[Pass, Rows], budget: Budget) -> str:
+    losses = []
+    if len(rows) < len(trace.passes):
+        losses.append(f"it has {len(rows):,} of the {len(trace.passes):,} passes")
+    if any(its_rows.is_folded for its_rows in rows.values()):
+        losses.append("some boxes do not open")
+    if not budget.sources:
+        losses.append("the source is left out")
+    lost = ", ".join(losses) or "long lists are cut short"
+    return (
+        f"To keep the notebook small, this is a folded summary: {lost}. "
+        'For all of it, add --save trace.html to the magic, or call trace.save("trace.html").'
+    )

@@ -1,0 +1,46 @@
+"""Values that many nodes share are written once, and referred to by number."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, Generic, TypeVar
+
+from ...analysis.totals import Total
+from ...model import Location, TensorSpec, Thread
+
+Json = dict[str, Any]
+Row = TypeVar("Row", bound=Hashable)
+
+
+class Table(Generic[Row]):
+    def __init__(self) -> None:
+        self.rows: dict[Row, int] = {}
+
+    def __call__(self, row: Row | None) -> int | None:
+        return None if row is None else self.rows.setdefault(row, len(self.rows))
+
+
+class Tables:
+    def __init__(self) -> None:
+        self.strings = Table[str]()
+        self.locations = Table[Location]()
+        self.specs = Table[TensorSpec]()
+        self.threads = Table[Thread]()
+
+
+def rounded(value: Any) -> Any:
+    """Numbers to five digits, also in lists and dictionaries. NaN and infinities become text."""
+    if isinstance(value, float):
+        return float(f"{value:.5g}") if math.isfinite(value) else str(value)
+    if isinstance(value, dict):
+        return {name: rounded(item) for name, item in value.items()}
+    return list(map(rounded, value)) if isinstance(value, list) else value
+
+
+def total_entry(key: int | None, total: Total) -> Json:
+    return {
+        "key": key,
+        "nodes": total.nodes,
+        "host": total.host_ns,
+        "device": total.device_ns,
+        "saved": total.saved_bytes,
+    }

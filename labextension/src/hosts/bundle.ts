@@ -1,0 +1,3 @@
+// What static/viewer.js gives to the loader and to anywidget.
+export { mount } from "../viewer/mount";
+export { widget } from "./widget";

@@ -1,0 +1,85 @@
+import { useState } from "preact/hooks";
+import { useViewer } from "./context";
+import { capitalised, counted } from "./format";
+import { Place } from "./parts/Place";
+import { Prose } from "./parts/Prose";
+import type { Finding } from "./schema";
+
+const FINDINGS_AT_FIRST = 3;
+
+export function Header() {
+  const { doc, pass } = useViewer();
+  const [all, setAll] = useState(false);
+  const findings = all ? doc.findings : doc.findings.slice(0, FINDINGS_AT_FIRST);
+  return (
+    <header>
+      <div class="headline">
+        <strong>{doc.headline}</strong>
+        {doc.passes.length > 1 && <PassPicker />}
+      </div>
+      {findings.map((finding, at) => (
+        <FindingCard key={at} finding={finding} />
+      ))}
+      {findings.length < doc.findings.length && (
+        <button type="button" class="link more" onClick={() => setAll(true)}>
+          Show {counted(doc.findings.length - findings.length, "more finding")}
+        </button>
+      )}
+      {pass?.outcome && (
+        <p class={`banner ${pass.status === "interrupted" ? "warning" : "error"}`}>
+          {pass.outcome}
+        </p>
+      )}
+      {[...doc.remarks, ...(doc.reduced ? [doc.reduced] : [])].map((remark) => (
+        <p key={remark} class="banner note">
+          {remark}
+        </p>
+      ))}
+    </header>
+  );
+}
+
+function PassPicker() {
+  const { doc, state, store } = useViewer();
+  return (
+    <select
+      aria-label="Pass"
+      value={state.pass}
+      onChange={(event) => store.enter(Number(event.currentTarget.value))}
+    >
+      {doc.passes.map(({ index, label, total, status }, position) => (
+        <option key={index} value={position}>
+          {`Pass ${index + 1}: ${label}, ${counted(total.nodes, "node")}${status === "completed" ? "" : `, ${status}`}`}
+        </option>
+      ))}
+    </select>
+  );
+}
+
+function FindingCard({ finding }: { finding: Finding }) {
+  return (
+    <div class={`banner finding ${finding.severity}`}>
+      <div>
+        <b class="severity">{capitalised(finding.severity)}</b> <b>{finding.kind}</b>
+        {finding.location !== null && (
+          <>
+            {" at "}
+            <Place location={finding.location} withCode />
+          </>
+        )}
+      </div>
+      <p>
+        <Prose text={finding.message} />
+      </p>
+      {finding.related.map(({ label, location }) => (
+        <div key={label}>
+          <span class="muted">{label}: </span>
+          <Place location={location} withCode />
+        </div>
+      ))}
+      <p>
+        <b>Fix:</b> <Prose text={finding.fix} />
+      </p>
+    </div>
+  );
+}

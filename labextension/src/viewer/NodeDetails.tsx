@@ -1,0 +1,100 @@
+import { useViewer } from "./context";
+import { counted, decimal, duration, size, tensor, UNKNOWN } from "./format";
+import { type Fact, Facts, timeFacts } from "./parts/Facts";
+import { NodeLinks } from "./parts/NodeLinks";
+import { Place } from "./parts/Place";
+import { devicesOf, edgesInto, edgesOutOf, nameOf, stringAt, totalOf } from "./rows";
+import type { Pass } from "./schema";
+
+function status(pass: Pass, row: number): string {
+  if (row === pass.stoppedAt)
+    return `the pass ${pass.status === "interrupted" ? "was interrupted" : pass.status} here`;
+  return { true: "ran", false: "did not run", null: UNKNOWN }[`${pass.nodes.ran[row]}`];
+}
+
+export function NodeDetails({ row }: { row: number }) {
+  const { doc, pass, state, store } = useViewer();
+  const { nodes, edges } = pass;
+  const [thread, location] = [nodes.thread[row], nodes.location[row]];
+  const named = (label: string, id: number | null): Fact =>
+    id !== null && [label, stringAt(doc, id)];
+  const shapes = nodes.gradients[row]?.map((id) =>
+    id === null ? UNKNOWN : `${doc.specs[id].shape} ${doc.specs[id].dtype}`,
+  );
+  const nested = [...doc.passes.entries()].filter(
+    ([, { caller }]) => caller?.pass === state.pass && caller.row === row,
+  );
+  const isGroup = nodes.count[row] > 1;
+  return (
+    <>
+      <section>
+        <h3>{nameOf(doc, pass, row)}</h3>
+        <Facts
+          facts={[
+            isGroup && ["Stands for", counted(nodes.count[row], "node")],
+            named("Parameter", nodes.parameter[row]),
+            named("Module", nodes.module[row]),
+            named("Region", nodes.region[row]),
+            [
+              "Line",
+              location === null ? UNKNOWN : <Place key="line" location={location} withCode />,
+            ],
+            ["Status", status(pass, row)],
+            [
+              "Thread",
+              thread === null
+                ? UNKNOWN
+                : `${doc.threads[thread].name} (id ${doc.threads[thread].id})`,
+            ],
+            ["Device", devicesOf(doc, pass, row).join(", ") || UNKNOWN],
+            !isGroup && ["Index", String(nodes.index[row])],
+          ]}
+        />
+      </section>
+      <section>
+        <h4>Measured</h4>
+        <Facts
+          facts={[
+            ...timeFacts(totalOf(pass, [row]), nested.length ? ", with nested" : ""),
+            ["Started at", duration(nodes.start[row])],
+            ["Gradient", shapes?.join(", ") || UNKNOWN],
+            [isGroup ? "Largest norm" : "Gradient norm", decimal(nodes.norm[row], 5)],
+            ...(nodes.gradValues[row] ?? []).map(
+              (values): Fact => values && ["Gradient value", tensor(values)],
+            ),
+            ["Saved memory", size(nodes.saved[row])],
+            ...Object.entries(nodes.savedValues[row] ?? {}).map(
+              ([name, values]): Fact => [`Saved ${name}`, tensor(values)],
+            ),
+            ...pass.handoffs
+              .filter((handoff) => handoff.row === row)
+              .slice(0, 4)
+              .map(
+                ({ kind, from, to, wait, bytes }): Fact => [
+                  `Handoff (${kind})`,
+                  `${doc.threads[from].name} → ${doc.threads[to].name}, wait ${duration(wait)}${bytes === null ? "" : `, ${size(bytes)} moved`}`,
+                ],
+              ),
+          ]}
+        />
+      </section>
+      <section>
+        <NodeLinks
+          title="Gets gradients from"
+          rows={edgesInto(pass)(row).map((edge) => edges.source[edge])}
+        />
+        <NodeLinks
+          title="Sends gradients to"
+          rows={edgesOutOf(pass)(row).map((edge) => edges.target[edge])}
+        />
+        {nested.map(([position, { index }]) => (
+          <p key={position}>
+            <button type="button" class="link" onClick={() => store.enter(position)}>
+              Open pass {index + 1}, which ran inside this node
+            </button>
+          </p>
+        ))}
+      </section>
+    </>
+  );
+}

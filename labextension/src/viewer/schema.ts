@@ -1,0 +1,167 @@
+// The document that autograd_magic/render/payload writes. It may come from an untrusted notebook,
+// so nothing reads it before it has passed these checks. `null` always means "not measured".
+import * as v from "valibot";
+
+const number = v.number();
+const text = v.string();
+const maybeNumber = v.nullable(number);
+const maybeText = v.nullable(text);
+const numbers = v.array(number);
+const maybeNumbers = v.array(maybeNumber);
+const float = v.union([number, v.picklist(["nan", "inf", "-inf"])]);
+const floats = v.array(float);
+const list = <T extends v.ObjectEntries>(entries: T) => v.array(v.object(entries));
+
+const total = v.object({
+  key: maybeNumber,
+  nodes: number,
+  host: maybeNumber,
+  device: maybeNumber,
+  saved: maybeNumber,
+});
+
+const nodes = v.object({
+  index: numbers,
+  count: numbers,
+  name: numbers,
+  title: numbers,
+  anchor: numbers,
+  group: numbers,
+  ran: v.array(v.nullable(v.boolean())),
+  thread: maybeNumbers,
+  start: maybeNumbers,
+  end: maybeNumbers,
+  host: maybeNumbers,
+  device: maybeNumbers,
+  saved: maybeNumbers,
+  norm: v.array(v.nullable(float)),
+  gradients: v.array(v.nullable(maybeNumbers)),
+  location: maybeNumbers,
+  module: maybeNumbers,
+  parameter: maybeNumbers,
+  region: maybeNumbers,
+  gradValues: v.array(v.nullable(v.array(v.nullable(floats)))),
+  savedValues: v.array(v.nullable(v.record(text, floats))),
+});
+
+const pass = v.object({
+  index: number,
+  depth: number,
+  caller: v.nullable(v.object({ pass: number, row: number })),
+  label: text,
+  status: v.picklist(["completed", "failed", "interrupted", "crashed"]),
+  outcome: maybeText,
+  thread: number,
+  location: maybeNumber,
+  start: number,
+  end: number,
+  duration: maybeNumber,
+  createGraph: v.nullable(v.boolean()),
+  retainGraph: v.nullable(v.boolean()),
+  stoppedAt: maybeNumber,
+  folded: v.boolean(),
+  everyNode: v.boolean(),
+  total,
+  order: numbers,
+  nodes,
+  edges: v.object({
+    source: numbers,
+    target: numbers,
+    slot: numbers,
+    spec: maybeNumbers,
+    values: v.array(v.nullable(floats)),
+  }),
+  groups: v.object({
+    parent: maybeNumbers,
+    label: numbers,
+    module: maybeNumbers,
+    stacked: v.array(v.boolean()),
+    open: v.array(v.boolean()),
+  }),
+  sharedSpans: list({ row: number, thread: number, start: number, end: number }),
+  leaves: list({ name: text, row: number }),
+  byOp: v.array(total),
+  byModule: v.array(total),
+  byLine: v.array(total),
+  handoffs: list({
+    kind: text,
+    from: number,
+    to: number,
+    left: number,
+    taken: number,
+    row: number,
+    wait: maybeNumber,
+    bytes: maybeNumber,
+  }),
+  held: v.nullable(v.array(v.tuple([number, number]))),
+  storageCount: maybeNumber,
+  storages: list({ row: number, bytes: number, spec: number, released: maybeNumber }),
+});
+
+const document = v.object({
+  headline: text,
+  remarks: v.array(text),
+  story: v.array(text),
+  reduced: maybeText,
+  light: v.boolean(),
+  environment: v.record(text, maybeText),
+  findings: list({
+    kind: text,
+    severity: v.picklist(["error", "warning", "note"]),
+    location: maybeNumber,
+    message: text,
+    fix: text,
+    related: list({ label: text, location: number }),
+  }),
+  lines: v.array(total),
+  history: v.object({
+    leafCount: number,
+    series: list({ name: text, passes: numbers, norms: v.array(v.nullable(float)) }),
+  }),
+  phases: list({
+    kind: v.picklist(["forward", "backward", "optimizer"]),
+    label: maybeText,
+    thread: number,
+    start: number,
+    end: number,
+  }),
+  first: maybeNumber,
+  passes: v.array(pass),
+  locations: list({ file: number, line: number, text: maybeText, label: text }),
+  files: list({ name: text, cell: maybeNumber, main: v.boolean(), text: maybeText }),
+  threads: list({ name: text, role: text, id: number }),
+  specs: list({ shape: text, dtype: text, device: text }),
+  strings: v.array(text),
+});
+
+export type Doc = v.InferOutput<typeof document>;
+export type Pass = v.InferOutput<typeof pass>;
+export type Total = v.InferOutput<typeof total>;
+export type Float = v.InferOutput<typeof float>;
+export type Finding = Doc["findings"][number];
+
+const within = (indexes: (number | null)[], length: number) =>
+  indexes.every((at) => at === null || (Number.isInteger(at) && at >= 0 && at < length));
+
+/** The links that the viewer follows in loops, where a bad one would hang the page. */
+function isWellLinked({ nodes, edges, groups, order }: Pass): boolean {
+  const rows = nodes.name.length;
+  return (
+    Object.values(nodes).every((column) => column.length === rows) &&
+    [nodes.anchor, edges.source, edges.target, order].every((column) => within(column, rows)) &&
+    within(nodes.group, groups.parent.length) &&
+    groups.parent.every((parent, at) => (parent === null ? at === 0 : within([parent], at)))
+  );
+}
+
+export function checked(value: unknown): Doc {
+  const result = v.safeParse(document, value, { abortEarly: true });
+  if (!result.success) {
+    throw new Error(`its data is damaged at ${v.getDotPath(result.issues[0]) ?? "the top"}`);
+  }
+  const doc = result.output;
+  if (!doc.passes.every(isWellLinked) || !within([doc.first], doc.passes.length)) {
+    throw new Error("its data is damaged: the graph refers to parts that are not there");
+  }
+  return doc;
+}

@@ -1,0 +1,178 @@
+import { useMemo, useState } from "preact/hooks";
+import { useViewer } from "../context";
+import { decimal, pathEnd, toNumber, whole } from "../format";
+import { category } from "../graph/colouring";
+import { Choice } from "../parts/Choice";
+import { Legend } from "../parts/Legend";
+import { Table } from "../parts/Table";
+import { isLeaf, labelOf, startedRows } from "../rows";
+import { LogChart, type Point } from "./LogChart";
+
+const MODES = ["By layer", "Along the pass", "Across passes"] as const;
+const NONE = "None means that no gradient arrived, or that its values could not be read.";
+
+export function GradientsView() {
+  const { doc, pass } = useViewer();
+  const [mode, setMode] = useState<(typeof MODES)[number]>(
+    pass.leaves.some(({ row }) => pass.nodes.ran[row]) ? MODES[0] : MODES[1],
+  );
+  if (doc.light)
+    return (
+      <p class="empty">A light trace does not measure gradients. Trace again without --light.</p>
+    );
+  const Chart = {
+    "By layer": ByLayer,
+    "Along the pass": AlongThePass,
+    "Across passes": AcrossPasses,
+  }[mode];
+  return (
+    <div class="view">
+      <div class="toolbar">
+        <Choice options={MODES} value={mode} onChange={setMode} />
+      </div>
+      <Chart />
+    </div>
+  );
+}
+
+function usePoint() {
+  const { pass, store, selected } = useViewer();
+  return (row: number, x: number, label: string): Point => ({
+    x,
+    label,
+    norm: toNumber(pass.nodes.norm[row]),
+    selected: selected.has(row),
+    pick: () => store.selectNode(row),
+  });
+}
+
+function ByLayer() {
+  const { doc, pass, store, selected } = useViewer();
+  const point = usePoint();
+  const leaves = useMemo(
+    () => pass.leaves.toReversed().map((leaf, at) => ({ ...leaf, at })),
+    [pass],
+  );
+  const { ran, norm, gradients } = pass.nodes;
+  const points = leaves
+    .filter(({ row }) => ran[row])
+    .map(({ row, at, name }) => point(row, at, name));
+  const written = (row: number) =>
+    ran[row] === false
+      ? "did not run"
+      : ran[row] && norm[row] === null
+        ? "None"
+        : decimal(norm[row]);
+  return (
+    <>
+      {points.length > 0 && (
+        <LogChart
+          title="Each leaf's gradient norm, from the input to the loss"
+          series={[{ points, colour: "var(--accent)", joined: false }]}
+          range={[0, leaves.length - 1]}
+          labelAt={(x) => pathEnd(leaves[x].name, 20)}
+          leaning
+        />
+      )}
+      {points.some((one) => one.norm === null) && <p class="caption">{NONE}</p>}
+      <Table
+        items={leaves}
+        sortBy="#"
+        isSelected={({ row }) => selected.has(row)}
+        pick={({ row }) => store.selectNode(row)}
+        columns={[
+          { title: "#", value: ({ at }) => at + 1, numeric: true, rising: true },
+          { title: "Leaf", value: ({ name }) => name },
+          {
+            title: "Shape",
+            value: ({ row }) => doc.specs[gradients[row]?.[0] ?? -1]?.shape ?? null,
+          },
+          {
+            title: "Norm",
+            value: ({ row }) => toNumber(norm[row]),
+            show: ({ row }) => written(row),
+            numeric: true,
+          },
+        ]}
+      />
+    </>
+  );
+}
+
+function AlongThePass() {
+  const { doc, pass } = useViewer();
+  const point = usePoint();
+  const points = startedRows(pass).flatMap((row, at) =>
+    isLeaf(doc, pass, row) ? [] : [point(row, at + 1, labelOf(doc, pass, row))],
+  );
+  if (points.length === 0) return <p class="empty">No op of this pass is known to have run.</p>;
+  return (
+    <>
+      <LogChart
+        title="The norm of the gradient that reached each op, in the engine's order"
+        series={[{ points, colour: "var(--accent)", joined: true }]}
+        range={[1, startedRows(pass).length]}
+        labelAt={whole}
+      />
+      {pass.folded && <p class="caption">Each folded box counts once, with its largest norm.</p>}
+      {points.some(({ norm }) => norm === null) && <p class="caption">{NONE}</p>}
+    </>
+  );
+}
+
+function AcrossPasses() {
+  const { doc, pass, store, selected } = useViewer();
+  const { series: all, leafCount } = doc.history;
+  if (all.length === 0)
+    return (
+      <p class="empty">
+        No leaf got a gradient in more than one pass. Trace several steps to compare them.
+      </p>
+    );
+  const chosen = pass.leaves.find(({ row }) => selected.has(row))?.name;
+  const few = all.length <= 6;
+  const show = (index: number, name: string) => {
+    const position = doc.passes.findIndex((other) => other.index === index);
+    const leaf = doc.passes[position]?.leaves.find((other) => other.name === name);
+    if (leaf) store.selectNode(leaf.row, position);
+  };
+  const series = all.map(({ name, passes, norms }, at) => ({
+    joined: true,
+    colour: few
+      ? `var(--${category(at)})`
+      : `color-mix(in oklab, var(--orange) ${(100 * at) / (all.length - 1)}%, var(--accent))`,
+    points: passes.map((index, i) => ({
+      x: index + 1,
+      norm: toNumber(norms[i]),
+      label: `${name}, pass ${index + 1}`,
+      selected: name === chosen,
+      pick: () => show(index, name),
+    })),
+  }));
+  const last = Math.max(...all.map(({ passes }) => passes.at(-1) ?? 0)) + 1;
+  const swatches = few
+    ? all.map(({ name }, at) => ({ label: name, colour: series[at].colour }))
+    : [
+        {
+          label: `from ${all[0].name} to ${all.at(-1)?.name}`,
+          mark: "ramp",
+          colour: "linear-gradient(90deg in oklab, var(--accent), var(--orange))",
+        },
+      ];
+  return (
+    <>
+      <LogChart
+        title="Each leaf's gradient norm, pass by pass"
+        series={series}
+        range={[1, last]}
+        labelAt={(x) => `pass ${whole(x)}`}
+      />
+      <div class="legend">
+        <Legend swatches={swatches} />
+        {all.length < leafCount && (
+          <span>{`An even sample: ${all.length} of ${whole(leafCount)} leaves`}</span>
+        )}
+      </div>
+    </>
+  );
+}

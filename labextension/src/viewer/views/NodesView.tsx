@@ -1,0 +1,94 @@
+import { useMemo, useState } from "preact/hooks";
+import { useViewer } from "../context";
+import { clipStart, decimal, toNumber, whole } from "../format";
+import { Choice } from "../parts/Choice";
+import { type Column, Table } from "../parts/Table";
+import { devicesOf, matches, nameOf, startedRows, stringAt } from "../rows";
+import { costColumns, TotalsTable } from "./TotalsTable";
+
+const MODES = ["Nodes", "By op", "By module"] as const;
+
+export function NodesView() {
+  const [mode, setMode] = useState<(typeof MODES)[number]>("Nodes");
+  const [query, setQuery] = useState("");
+  return (
+    <div class="view">
+      <div class="toolbar">
+        <Choice options={MODES} value={mode} onChange={setMode} />
+        <span class="spacer" />
+        {mode === "Nodes" && (
+          <input
+            type="search"
+            aria-label="Filter the nodes"
+            placeholder="Filter"
+            value={query}
+            onInput={(event) => setQuery(event.currentTarget.value)}
+          />
+        )}
+      </div>
+      {mode === "Nodes" ? (
+        <NodeTable query={query} />
+      ) : (
+        <TotalsTable by={mode === "By op" ? "op" : "module"} largest="time" />
+      )}
+    </div>
+  );
+}
+
+function NodeTable({ query }: { query: string }) {
+  const { doc, pass, store, selected } = useViewer();
+  const rows = useMemo(
+    () => (query.trim() ? matches(doc, pass, query) : pass.order),
+    [pass, query],
+  );
+  const onDevice = pass.total.device !== null;
+  const columns = useMemo(() => {
+    const { nodes } = pass;
+    const turns = new Map(startedRows(pass).map((row, at) => [row, at + 1]));
+    const turn = (row: number) => turns.get(row) ?? null;
+    const owner = (row: number) => stringAt(doc, nodes.parameter[row] ?? nodes.module[row]) ?? "";
+    const all: (Column<number> | false)[] = [
+      {
+        title: "#",
+        value: turn,
+        show: (row) =>
+          turns.has(row) ? whole(turn(row) ?? 0) : nodes.ran[row] === false ? "not run" : "?",
+        numeric: true,
+        rising: true,
+      },
+      { title: "Node", value: (row) => nameOf(doc, pass, row) },
+      { title: "Module or leaf", value: owner, show: (row) => clipStart(owner(row), 30) },
+      {
+        title: "Line",
+        value: (row) => doc.locations[nodes.location[row] ?? -1]?.line ?? null,
+        numeric: true,
+        rising: true,
+      },
+      doc.threads.length > 1 && {
+        title: "Thread",
+        value: (row) => doc.threads[nodes.thread[row] ?? -1]?.name ?? null,
+      },
+      doc.specs.some(({ device }) => device !== "cpu") && {
+        title: "Device",
+        value: (row) => devicesOf(doc, pass, row).join(", ") || null,
+      },
+      {
+        title: "Norm",
+        value: (row) => toNumber(nodes.norm[row]),
+        show: (row) => decimal(nodes.norm[row]),
+        numeric: true,
+      },
+      ...costColumns(pass.order, onDevice, (row, key) => nodes[key][row]),
+    ];
+    return all.filter((column) => column !== false);
+  }, [pass]);
+  return (
+    <Table
+      items={rows}
+      columns={columns}
+      sortBy={onDevice ? "Device time" : "Time"}
+      isSelected={(row) => selected.has(row)}
+      pick={(row) => store.selectNode(row)}
+    />
+  );
+}
