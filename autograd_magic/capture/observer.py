@@ -8,6 +8,9 @@ from time import perf_counter_ns
 from types import FrameType
 from typing import Any, Protocol
 
+from torch import Tensor
+
+from ..engine.compiled import never_compiled
 from ..engine.creation import next_sequence_number
 from ..engine.faults import Report, Shield, report_fault
 from ..engine.graph import RawNode
@@ -44,6 +47,8 @@ class Inspector(Protocol):
         frame: FrameType,
     ) -> None: ...
 
+    def wrapped(self, wrapper: Tensor, source: object, frame: FrameType) -> None: ...
+
     def step_begins(self, frame: FrameType) -> bool:
         """Returns whether code other than the optimizer's will run in the step."""
 
@@ -60,6 +65,12 @@ class Observation:
     report: Report
     active: bool = True
     inspectors: tuple[Inspector, ...] = ()
+
+    @never_compiled
+    def wrapped(self, wrapper: Tensor, source: object, frame: FrameType) -> None:
+        for inspector in self.inspectors if self.active else ():
+            with Shield(self.report, "the line of a parameter"):
+                inspector.wrapped(wrapper, source, frame)
 
 
 @dataclass

@@ -1,16 +1,19 @@
 """What findings need to know about a tensor beyond its public attributes."""
 
 import math
+import sys
 import weakref
 from collections.abc import Callable, Sequence
-from types import CodeType, SimpleNamespace
+from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from .compiled import never_compiled, not_compiled_itself
 from .patches import Patches
+from .stand_ins import stand_in_for
 from .tensors import Norm, dense_values, runs_user_code, unwatched
 
 without_torch_function: Any = torch._C.DisableTorchFunction
@@ -25,8 +28,10 @@ LOSS_SCALING: CodeType = torch.amp.GradScaler.scale.__code__
 ENROLMENT: CodeType = getattr(
     torch.optim.Optimizer.add_param_group, "__wrapped__", torch.optim.Optimizer.add_param_group
 ).__code__
+PARAMETER_COPY: CodeType = Parameter.__deepcopy__.__code__
 GRAD_DECORATOR: CodeType = torch.no_grad()(lambda: None).__code__
 GRAD_MODE_FILES = (torch.no_grad.__enter__.__code__.co_filename, GRAD_DECORATOR.co_filename)
+LAYERS_FOLDER = torch.nn.modules.__path__[0]
 OPTIMIZERS_FOLDER = torch.optim.__path__[0]
 
 _SUMMED_AS_THEY_ARE = (torch.float32, torch.float64)
@@ -71,6 +76,25 @@ def hide_weak_references(patches: Patches, ours: type) -> None:
 
     stand_in = SimpleNamespace(**{**vars(weakref), "getweakrefs": getweakrefs})
     patches.set(torch.utils, "weakref", stand_in)
+
+
+def watch_wrappers(patches: Patches, wrapped: Callable[[Tensor, object, FrameType], None]) -> None:
+    """Reports `nn.Parameter(x)` and `Variable(x)`, which no torch function mode sees."""
+
+    @never_compiled
+    def parameter_made(parameter: Tensor, *args: object, **kwargs: object) -> None:
+        wrapped(parameter, args[0] if args else kwargs.get("data"), sys._getframe(1))
+
+    @not_compiled_itself
+    def make_variable(kind: type, *args: object, **kwargs: object) -> object:
+        frame = sys._getframe(1)
+        variable = not_compiled_itself(stand_in_for(frame))(type.__call__, (kind, *args), kwargs)
+        if isinstance(variable, Tensor) and args:
+            wrapped(variable, args[0], frame)
+        return variable
+
+    patches.set(Parameter, "__init__", parameter_made)
+    patches.set(type(torch.autograd.Variable), "__call__", make_variable)
 
 
 def total(tensor: Tensor) -> Norm | None:

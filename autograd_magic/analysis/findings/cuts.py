@@ -44,6 +44,10 @@ _STORIES: dict[CutKind, tuple[str, str]] = {
         "`{op}()` draws values that have no history",
         "Use rsample(), or put log_prob() of the sample in the loss.",
     ),
+    "copy": (
+        "`copy.deepcopy` makes new parameters, which have no history",
+        "Compute new weights from the originals and run them with torch.func.functional_call().",
+    ),
     "detach": (
         "`.{op}` drops the history",
         "Use the tensor itself here. If this part should not train, freeze it with "
@@ -82,7 +86,9 @@ def cut_finding(
     cause, fix = _CHECKPOINT if cut.op == "checkpoint" else _STORIES[cut.kind]
     op = f"{cut.op}()" if cut.op in ("detach", "detach_") else cut.op
     others = [("gradients switched off", cut.switched_off_at), *related]
-    return finding(KIND, severity, cut.location, f"{cause.format(op=op)}. {effect}", fix, others)
+    where = f"In `{cut.module}`, " if cut.module else ""
+    message = f"{where}{cause.format(op=op)}. {effect}"
+    return finding(KIND, severity, cut.location, message, fix, others)
 
 
 def no_history(failure: NoHistory, history: History) -> Finding:
@@ -100,7 +106,7 @@ def no_history(failure: NoHistory, history: History) -> Finding:
             "no-grad-param",
             "error",
             cut.location or failure.made_at or failure.location,
-            f"Nothing behind the loss requires grad: {frozen} had requires_grad switched off by "
+            f"Nothing behind the loss requires grad: for {frozen} it is off since "
             f"{line(cut.location, cut.location)}.",
             "Call requires_grad_(True) on the part that should train, before the forward pass.",
             related,

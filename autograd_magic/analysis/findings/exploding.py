@@ -6,14 +6,14 @@ from ...model import Finding, Location
 from .facts import PassFacts
 from .node_kinds import op_name
 from .paths import Paths
-from .slopes import deepest, slopes_to, trend
+from .slopes import MIN_DECADES, deepest, slopes_to, trend
 from .wording import finding, in_module, line, listed, number
 
 KIND = "exploding-grad"
 HUGE = 1e4
 """A leaf's gradient, as a multiple of the one that the pass starts with."""
 DECADES_IN_ONE_OP = 4
-DECADES_OVER_DEPTH = 4
+DECADES_OVER_DEPTH = MIN_DECADES
 HUGE_OVER_DEPTH = 1e5
 DIVERGED = 1e6
 MIN_RISES = 2
@@ -46,7 +46,7 @@ def _on_the_way_to(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Fi
     for position, (node, decades) in enumerate(slopes):
         if node not in facts.steep or decades < DECADES_IN_ONE_OP:
             continue
-        if sum(slope.decades for slope in slopes[position:]) > _SURVIVING_DECADES:
+        if sum(change for _, change in slopes[position:]) > _SURVIVING_DECADES:
             op = op_name(columns.name[node])
             fix = (
                 "Its input is at or near zero. Leave such entries out, or raise the eps or the "

@@ -12,6 +12,7 @@ CutKind = Literal[
     "integer",
     "create_graph",
     "sample",
+    "copy",
     "detach",
     "no_grad",
     "comparison",
@@ -28,7 +29,12 @@ class Cut(NamedTuple):
     op: str
     location: Location | None
     switched_off_at: Location | None = None
+    of_difference: bool = False
+    module: str | None = None
 
+
+UNKNOWN_LEAVES = 1
+"""The bit for whatever is behind a history that we did not see being made."""
 
 Cuts = dict[Cut, int]
 """Each with the `Leaf.bit`s of the leaves that were behind it."""
@@ -67,15 +73,20 @@ class Leaf:
     made_at: Location | None
     name: str | None = None
     trainable: bool = True
+    copy_of: int = 0
+    """The bit of the parameter that it is a deep copy of."""
     used_at: Location | None = None
     enrolled_at: Location | None = None
     """Where an optimizer was given it."""
+    first_bit_after_enrolment: int = 0
     stepped_at: Location | None = None
     steps: int = 0
     """Of optimizers that hold it."""
     updates: int = 0
     """Those steps, and updates by hand, that had a gradient to use."""
     got_gradient: bool = False
+    pruned: bool = False
+    """In the graph of a pass that was asked only for other gradients."""
     grad_read_at: Location | None = None
     missed_at: Location | None = None
     """Where the user's code read its `.grad` after a pass and found `None`."""
@@ -155,6 +166,7 @@ class Retention(NamedTuple):
     holder: str | None = None
     made_at: Location | None = None
     ever_walked: bool = True
+    spans_steps: bool = True
     nodes: tuple[int, int] | None = None
     """The sizes of the first and the last pass that grew."""
 
@@ -174,5 +186,7 @@ class History:
     races: list[Race] = field(default_factory=list)
     non_leaves: dict[Location | None, NonLeaf] = field(default_factory=dict)
     retentions: dict[Location | None, Retention] = field(default_factory=dict)
+    last_nan: Nonfinite | None = None
+    """The origin of the latest NaN since the last pass."""
     error: str | None = None
     error_at: Location | None = None

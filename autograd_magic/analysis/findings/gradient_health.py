@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 
 from ...model import Finding, Location
 from .exploding import Divergence, after_divergence, diverged, exploded, largest_gradient
-from .facts import Leaf, PassFacts
+from .facts import History, Leaf, PassFacts
 from .nonfinite import (
     first_nonfinite_node,
     has_nonfinite_gradient,
+    is_in_half_precision,
     is_overflow,
     nonfinite_forward,
     nonfinite_grad,
+    refused_nan,
 )
 from .paths import Paths
 from .vanishing import Vanished, vanished
@@ -36,7 +38,7 @@ class GradientHealth:
         self._explosion: Finding | None = None
         self._courses: dict[Location | None, Divergence] = {}
         self._streaks: dict[Leaf, _Streak] = {}
-        self._reached: set[Leaf] = set()
+        self._sound: set[Leaf] = set()
         self.follows_divergence = False
 
     def add(self, facts: PassFacts, paths: Paths) -> None:
@@ -60,8 +62,8 @@ class GradientHealth:
         if node is None:
             return None
         found = nonfinite_grad(facts, paths, node)
-        is_half = any(s and s.dtype == "float16" for s in facts.run.columns.gradients[node] or ())
-        if not (is_overflow(facts, node) and (facts.scaled or is_half)):
+        can_be_scaled = facts.scaled or is_in_half_precision(facts, paths, node)
+        if not (can_be_scaled and is_overflow(facts, paths, node)):
             return found
         self._overflows += 1
         if not facts.scaled and self._overflow is None:
@@ -82,18 +84,20 @@ class GradientHealth:
             self._courses[location] = course
         if self._explosion is None and not (course and course.is_under_way and course.rises > 1):
             self._explosion = exploded(facts, paths)
-        victims = {leaf: found for found in vanished(facts, paths) for leaf in found.leaves}
+        victims = {
+            leaf: found for found in vanished(facts, paths, self._sound) for leaf in found.leaves
+        }
         for leaf in facts.reached if victims or self._streaks else ():
             if leaf not in victims:
                 self._streaks.pop(leaf, None)
             elif leaf in self._streaks:
                 self._streaks[leaf].passes += 1
             else:
-                self._streaks[leaf] = _Streak(victims[leaf], 1, leaf not in self._reached)
-        self._reached.update(facts.reached)
+                self._streaks[leaf] = _Streak(victims[leaf], 1, leaf not in self._sound)
+        self._sound.update(leaf for leaf in facts.reached if leaf not in victims)
 
-    def findings(self) -> Iterator[Finding]:
-        nonfinite = self._nonfinite or self._overflow
+    def findings(self, history: History) -> Iterator[Finding]:
+        nonfinite = self._nonfinite or refused_nan(history) or self._overflow
         course = next((course for course in self._courses.values() if course.is_certain), None)
         if self._explosion is not None:
             yield self._explosion

@@ -11,7 +11,9 @@ _EVALUATION_CURE = "No backward() uses them, so compute them under `with torch.n
 
 
 def growth(history: History) -> Iterator[Finding]:
-    found = list(history.retentions.values())
+    # A cell that raised may have been on its way to a pass through all that it had collected.
+    was_cut_short = history.error is not None and "memory" not in history.error.lower()
+    found = [kept for kept in history.retentions.values() if kept.spans_steps or not was_cut_short]
     # One growing graph is also a chain, and whatever is computed from a chain is one too.
     rewalked = [retention for retention in found if retention.how == "rewalked"]
     for retention in rewalked[:1] or found:

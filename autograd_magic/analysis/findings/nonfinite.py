@@ -1,14 +1,16 @@
 """`nonfinite-forward` and `nonfinite-grad`: where a NaN or an Inf was born."""
 
 import math
+import re
 
 from ...model import Finding
-from .facts import Nonfinite, PassFacts
+from .facts import History, Nonfinite, PassFacts
 from .node_kinds import RESHAPING, kind_of, op_name
 from .paths import Paths, descendants
 from .wording import finding, in_module, joined, line, listed, number
 
 _OVERFLOWING_NORM = 1e18  # Its square is near the end of single precision.
+_COMPLAINT = re.compile(r"(?i)\bnan\b|finite|invalid values|between 0 and 1|^AssertionError$")
 _CURES = (
     (
         ("softmax", "attention", "logsumexp"),
@@ -62,6 +64,17 @@ def nonfinite_forward(facts: PassFacts) -> Finding | None:
     message, fix = _story(origin)
     loss = "the loss" if facts.loss is None else f"the loss, which is {facts.loss}"
     message += f" That reached {loss}."
+    return finding("nonfinite-forward", "error", origin.location, message, fix, related)
+
+
+def refused_nan(history: History) -> Finding | None:
+    """Some ops and checks raise on a NaN, before it can reach a backward pass."""
+    origin = history.last_nan
+    if origin is None or not _COMPLAINT.search(history.error or ""):
+        return None
+    message, fix = _story(origin)
+    message += f" The exception on {line(history.error_at, origin.location)} came after that."
+    related = [("infinity from", origin.infinity_from), ("raised", history.error_at)]
     return finding("nonfinite-forward", "error", origin.location, message, fix, related)
 
 
@@ -125,12 +138,16 @@ def _suspicion(facts: PassFacts, node: int) -> tuple[bool, bool, float]:
     return computes, columns.location[node] in facts.nonfinite_at, columns.grad_norm[node] or 0
 
 
-def is_overflow(facts: PassFacts, node: int) -> bool:
+def is_in_half_precision(facts: PassFacts, paths: Paths, node: int) -> bool:
+    slots = (facts.run.columns.gradients[index] or () for index in (node, *paths.children[node]))
+    return any(spec and spec.dtype == "float16" for specs in slots for spec in specs)
+
+
+def is_overflow(facts: PassFacts, paths: Paths, node: int) -> bool:
     """As opposed to a singular derivative, which no smaller scale would cure."""
-    columns = facts.run.columns
-    is_half = any(spec and spec.dtype == "float16" for spec in columns.gradients[node] or ())
-    is_huge = (columns.grad_norm[node] or 0) > _OVERFLOWING_NORM
-    return is_huge or is_half or (facts.scaled and node not in facts.steep)
+    is_huge = (facts.run.columns.grad_norm[node] or 0) > _OVERFLOWING_NORM
+    is_scaled_up = facts.scaled and node not in facts.steep
+    return is_huge or is_scaled_up or is_in_half_precision(facts, paths, node)
 
 
 def nonfinite_grad(facts: PassFacts, paths: Paths, node: int) -> Finding:
@@ -157,7 +174,7 @@ def nonfinite_grad(facts: PassFacts, paths: Paths, node: int) -> Finding:
             f"{line(origin.location, location)}: masking them later hides that only from the loss."
         )
         fix = _cure(origin.op, "Replace or drop the bad entries before this op, not after it.")
-    elif is_overflow(facts, node) and node not in facts.steep:
+    elif is_overflow(facts, paths, node) and node not in facts.steep:
         fix = "The gradient overflowed. Lower the loss scale or the weights, or use a wider type."
     related = [
         ("not finite from", origin and (origin.infinity_from or origin.location)),

@@ -1,5 +1,6 @@
 """Ways through a pass's graph."""
 
+import math
 from collections.abc import Container, Iterable
 from functools import cached_property
 
@@ -47,18 +48,24 @@ class Paths:
             parents[target].append(source)
         return parents
 
-    def main_route(self, end: int) -> list[int]:
-        """From a root to `end`, along which most of its gradient came."""
-        route = [end]
-        while (parent := self._main_parent(route[-1])) is not None:
-            route.append(parent)
-        return route[::-1]
-
-    def _main_parent(self, node: int) -> int | None:
+    @cached_property
+    def _main_parents(self) -> list[int | None]:
         """Where an edge was not measured, what entered its source stands in for it."""
         sent, norms = self._facts.sent, self._norms
-        parents = [parent for parent in self.parents[node] if norms[parent] is not None]
-        for parent in parents:
-            if sent.get((parent, node), 0) > (norms[node] or 0) / 3:
-                return parent
-        return max(parents, key=lambda p: sent.get((p, node), norms[p] or 0), default=None)
+        chosen: list[int | None] = [None] * len(norms)
+        best = [-1.0] * len(norms)
+        for edge in self._facts.run.edges:
+            source, target = edge
+            share = norms[source]
+            if sent and edge in sent:
+                share = math.inf if sent[edge] > (norms[target] or 0) / 3 else sent[edge]
+            if share is not None and share > best[target]:
+                chosen[target], best[target] = source, share
+        return chosen
+
+    def main_route(self, end: int) -> list[int]:
+        """From a root to `end`, along which most of its gradient came."""
+        route, parents = [end], self._main_parents
+        while (parent := parents[route[-1]]) is not None:
+            route.append(parent)
+        return route[::-1]

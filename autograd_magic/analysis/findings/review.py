@@ -116,14 +116,16 @@ class Review:
         yield from races(history)
         non_leaves = [unreached.non_leaf(each, history) for each in history.non_leaves.values()]
         yield from filter(None, non_leaves)
-        # Who knows what a pass that did not finish would have reached?
-        if self._completed and not (self._unfinished or self._failures):
+        # What an unfinished pass or loop would have reached is unknown.
+        was_stopped = (history.error or "").startswith(("KeyboardInterrupt", "TimeoutError"))
+        if self._completed and not (self._unfinished or self._failures or was_stopped):
             yield from unreached.unreached(history, self._withheld.values())
             yield from unreached.wiped(history)
+            yield from unreached.untrainable(history)
             if not any(non_leaves):
                 yield from unreached.left_out(history)
         yield from self._found.values()
         yield from stale(history)
-        yield from self._health.findings()
+        yield from self._health.findings(history)
         if not any(non_leaves):
             yield from growth(history)

@@ -11,6 +11,7 @@ from .node_kinds import RESHAPING, kind_of
 from .paths import Paths
 
 MIN_OPS = 4
+MIN_DECADES = 4
 _NOTICEABLE = 0.02
 _MOST_OPS_IN_A_LOSS = 12
 _ROUTES_TRIED = 3
@@ -18,10 +19,8 @@ _MOST_DECADES_IN_ONE_OP = 2.5
 """More than this is a deliberate factor, such as a layer scale, and not an effect of depth."""
 
 
-class Slope(NamedTuple):
-    node: int
-    decades: float
-    """By how many powers of ten the norm grew from this node to the next."""
+Slope = tuple[int, float]
+"""A node, and by how many powers of ten the norm grew from it to the next."""
 
 
 class Trend(NamedTuple):
@@ -36,7 +35,7 @@ class Trend(NamedTuple):
 def slopes_to(facts: PassFacts, paths: Paths, leaf: int) -> list[Slope]:
     norms = facts.run.columns.grad_norm
     return [
-        Slope(above, math.log10(after) - math.log10(before))
+        (above, math.log10(after / before or math.ulp(0)))
         for above, below in pairwise(paths.main_route(leaf))
         if (before := norms[above]) and (after := norms[below])
     ]
@@ -58,17 +57,18 @@ def _uses_a_leaf(facts: PassFacts, paths: Paths, node: int) -> bool:
 def trend(facts: PassFacts, paths: Paths, slopes: list[Slope], sign: int) -> Trend | None:
     """The growth (`sign` 1) or decay (-1) from the last layer's output to the leaf's layer's."""
     columns = facts.run.columns
-    through = [s for s in slopes if kind_of(columns.name[s.node]) not in RESHAPING]
+    if sum(sign * change for _, change in slopes if sign * change > _NOTICEABLE) < MIN_DECADES / 2:
+        return None
+    through = [slope for slope in slopes if kind_of(columns.name[slope[0]]) not in RESHAPING]
     if len(through) < 2:
         return None
-    *through, last = through
-    layers = (at for at, slope in enumerate(through) if _uses_a_leaf(facts, paths, slope.node))
-    last_layer = next(layers, 0)
-    if last_layer < _MOST_OPS_IN_A_LOSS:
-        through = through[last_layer:]
+    last, _ = through.pop()
+    near_loss = enumerate(through[:_MOST_OPS_IN_A_LOSS])
+    last_layer = next((at for at, (node, _) in near_loss if _uses_a_leaf(facts, paths, node)), 0)
+    through = through[last_layer:]
     shares: dict[Location | None, float] = {}
     steps: list[float] = []
-    total, start, node_at = 0.0, through[0].node, {}
+    total, start, node_at = 0.0, through[0][0], {}
     for node, decades in through:
         change = max(-_MOST_DECADES_IN_ONE_OP, min(_MOST_DECADES_IN_ONE_OP, sign * decades))
         if total <= 0:
@@ -81,5 +81,5 @@ def trend(facts: PassFacts, paths: Paths, slopes: list[Slope], sign: int) -> Tre
     if len(steps) < MIN_OPS or sum(steps) < total / 2:
         return None  # A long simulation that settles by a percent a step is doing its job.
     location = max(shares, key=shares.__getitem__)
-    norms = columns.grad_norm[start] or 0.0, columns.grad_norm[last.node] or 0.0
+    norms = columns.grad_norm[start] or 0.0, columns.grad_norm[last] or 0.0
     return Trend(total, len(steps), location, node_at[location], norms)

@@ -61,7 +61,9 @@ def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Findin
     starved = {
         leaf: None
         for leaf in history.leaves
-        if leaf.trainable and not (leaf.got_gradient or leaf.set_by_hand)
+        if leaf.trainable
+        and not (leaf.got_gradient or leaf.set_by_hand)
+        and (leaf.steps or not leaf.pruned)
     }
     for refusal in withheld:
         if theirs := [leaf for leaf in refusal.leaves if leaf in starved]:
@@ -72,6 +74,12 @@ def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Findin
     groups: dict[tuple[Severity, Cut | bool], list[Leaf]] = {}
     for leaf in starved:
         cut = likeliest(cuts, leaf.bit)
+        if cut is not None and cut.kind == "copy":
+            copies = [x for x in history.leaves if x.copy_of & leaf.bit]
+            if any(x.steps and x.stepped_at == leaf.stepped_at for x in copies):
+                continue  # A template, such as the layer that nn.TransformerEncoder is given.
+            if not any(x.updates for x in copies):
+                cut = None
         if severity := intent.severity(leaf, cut):
             groups.setdefault((severity, cut or leaf.used_at is not None), []).append(leaf)
     nothing_trained = not any(leaf.steps and leaf.got_gradient for leaf in history.leaves)
@@ -82,6 +90,8 @@ def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Findin
             yield cut_finding(cause, severity, f"So {listed(leaves)} got no gradient.", related)
         elif cause:
             yield _off_the_path(leaves, severity, related)
+        elif successors := _successors(first, history):
+            yield _replaced(leaves, successors, severity)
         else:
             yield _unused(leaves, severity, related, nothing_trained and first.steps > 0)
 
@@ -99,6 +109,28 @@ def _off_the_path(leaves: list[Leaf], severity: Severity, related: Related) -> F
         "Pass the result on, or add its term to the loss. If they should not train, freeze them "
         "with requires_grad_(False).",
         [("created", leaves[0].made_at), *related],
+    )
+
+
+def _successors(leaf: Leaf, history: History) -> list[Leaf]:
+    """Parameters that were made after its optimizer, and that train in vain in its place."""
+    if not (leaf.steps and leaf.first_bit_after_enrolment) or leaf.model is not None:
+        return []
+    later = [x for x in history.leaves if x.bit >= leaf.first_bit_after_enrolment and x.made_at]
+    return [x for x in later if x.is_parameter and x.got_gradient and not (x.steps or x.updates)]
+
+
+def _replaced(leaves: list[Leaf], successors: list[Leaf], severity: Severity) -> Finding:
+    location, enrolled_at = successors[0].made_at, leaves[0].enrolled_at
+    return finding(
+        KIND,
+        severity,
+        location,
+        f"This line makes {listed(successors)} after the optimizer on "
+        f"{line(enrolled_at, location)}, which does not update them. It holds {listed(leaves)} "
+        "instead, which no traced op used and which got no gradient.",
+        "Create the optimizer after this line.",
+        [("optimizer", enrolled_at), ("optimizer step", leaves[0].stepped_at)],
     )
 
 
@@ -165,6 +197,21 @@ def non_leaf(found: NonLeaf, history: History) -> Finding | None:
         "torch.no_grad(). To see an intermediate gradient, call .retain_grad() on it.",
         [("needed as a leaf", found.asked_at)],
     )
+
+
+def untrainable(history: History) -> Iterator[Finding]:
+    """A frozen nn.Parameter is a choice, but a plain tensor requires no grad unless asked to."""
+    for leaf in history.leaves:
+        if leaf.steps and not (leaf.is_parameter or leaf.trainable or leaf.got_gradient):
+            yield finding(
+                KIND,
+                "warning",
+                leaf.made_at or leaf.enrolled_at,
+                f"The optimizer on {line(leaf.enrolled_at, leaf.made_at)} holds "
+                f"{named(leaf.name, 'this tensor')}, but it requires no grad and got none.",
+                "Create it with requires_grad=True.",
+                [("optimizer", leaf.enrolled_at)],
+            )
 
 
 def left_out(history: History) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """`vanishing-grad`: a gradient that dies in one op, or fades over depth."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from ...model import Finding
@@ -25,7 +25,8 @@ class Vanished(NamedTuple):
     """Units can die in training; the other causes count only if they were there from the start."""
 
 
-def vanished(facts: PassFacts, paths: Paths) -> Iterator[Vanished]:
+def vanished(facts: PassFacts, paths: Paths, cleared: Container[Leaf]) -> Iterator[Vanished]:
+    """`cleared` are leaves that an earlier pass gave a sound gradient."""
     norms = facts.run.columns.grad_norm
     seed = max((norms[root] or 0.0 for root in facts.run.roots), default=0.0)
     measured = {index: norm for index in facts.leaves if (norm := norms[index]) is not None}
@@ -35,7 +36,7 @@ def vanished(facts: PassFacts, paths: Paths) -> Iterator[Vanished]:
         return
     is_solved = facts.loss is not None and abs(facts.loss) < _SOLVED_LOSS * seed
     yield from _dead(facts, paths, [index for index in faint if not measured[index]], is_solved)
-    alive = [index for index in faint if measured[index]]
+    alive = [index for index in faint if measured[index] and facts.leaves[index] not in cleared]
     if is_solved:
         return
     for index in dict.fromkeys(deepest(facts, alive) + alive[:1]):
@@ -110,13 +111,13 @@ def _is_deadlock(facts: PassFacts, paths: Paths, node: int) -> bool:
 
 def _faded(facts: PassFacts, paths: Paths, leaf: int, faint: list[int]) -> Vanished | None:
     columns, slopes = facts.run.columns, slopes_to(facts, paths, leaf)
-    saturating = [s for s in slopes if kind_of(columns.name[s.node]) in SATURATING]
-    worst = min(saturating, key=lambda slope: slope.decades, default=None)
-    if worst is not None and worst.decades < -DECADES_IN_ONE_OP:
-        node, location = worst.node, columns.location[worst.node]
+    drops = [(change, node) for node, change in slopes if change < -DECADES_IN_ONE_OP]
+    if drops := [drop for drop in drops if kind_of(columns.name[drop[1]]) in SATURATING]:
+        decades, node = min(drops)
+        location = columns.location[node]
         cause = (
             f"`{op_name(columns.name[node])}`{in_module(columns.module[node])} is saturated: it "
-            f"passes on {number(10**worst.decades)} of its gradient."
+            f"passes on {number(10**decades)} of its gradient."
         )
         fix = _saturation_cure(kind_of(columns.name[node]))
         below = descendants(paths.children, [node])

@@ -44,6 +44,8 @@ def in_module(module: str | None) -> str:
 def listed(leaves: Sequence[Leaf]) -> str:
     names = [f"`{leaf.name}`" for leaf in sorted(leaves, key=lambda x: x.bit) if leaf.name]
     names = names[:_MOST_NAMED]
+    if not leaves:
+        return "anything that requires grad"
     rest = len(leaves) - len(names)
     if not names:
         noun = "parameter" if all(leaf.is_parameter for leaf in leaves) else "trainable tensor"

@@ -16,6 +16,7 @@ from ...engine.facts_tensors import (
     is_readable,
     total,
     transforms_are_active,
+    watch_wrappers,
     without_torch_function,
 )
 from ...engine.live_pass import PassWatcher
@@ -31,7 +32,6 @@ from .gradients import Gradients
 from .inspector import OpInspector
 from .leaves import LeafState, Leaves
 from .models import Models
-from .nonfinite import resolved
 from .op_failures import OpFailures, all_cuts
 from .pass_failures import PassFailures
 from .retention import Retentions
@@ -63,13 +63,14 @@ class Collector:
         writes = Writes()
         self._gradients = Gradients(context, self._leaves, self._flow, writes)
         self._pass_failures = PassFailures(context, writes)
-        self._retentions = Retentions(context)
+        self._retentions = Retentions(context, self._leaves)
         self._models = Models(context, self._leaves)
         self._scaled: set[Pass] = set()
         failures = OpFailures(context, self._flow, self._review.add_failure)
         self._inspector = OpInspector(context, self._leaves, self._flow, self._gradients, failures)
         if not session.observation.inspectors:
             hide_weak_references(_patches, Tag)
+            watch_wrappers(_patches, session.observation.wrapped)
         session.observation.inspectors += (self._inspector,)
 
     def watch(self, described: DescribedPass, run: Pass) -> tuple[PassWatcher, PassWatcher]:
@@ -81,7 +82,7 @@ class Collector:
             if not transforms_are_active():
                 for index, tensor in live.graph.leaves.items():
                     if state := self._flow.tag_of(tensor).leaf:
-                        states[index] = state
+                        states[index], state.uses = state, 0
                         state.facts.name = run.columns.parameter[index] or state.facts.name
                         if live.call.accumulates:
                             self._leaves.pass_begins(state, tensor)
@@ -131,7 +132,7 @@ class Collector:
             if run.parent is None and run.kind == "backward" and not run.create_graph:
                 context.step += 1
                 self._flow.cuts.forget_escapes()
-                self._flow.nonfinite.by_line = {}
+                self._flow.nonfinite.by_line, context.history.last_nan = {}, None
                 if context.step & (context.step - 1) == 0:
                     self._models.describe_unreached(sys._getframe())
             if run.status == "completed":
@@ -143,7 +144,8 @@ class Collector:
         facts.nonfinite_at = self._flow.nonfinite.by_line
         for tag in roots:
             marks = tag.marks or NO_MARKS
-            facts.loss_nonfinite = facts.loss_nonfinite or resolved(marks.nonfinite)
+            origin = self._flow.nonfinite.named(marks.nonfinite, described.names)
+            facts.loss_nonfinite = facts.loss_nonfinite or origin
             facts.constant_term = facts.constant_term or marks.constant_term
             for cut, bits in all_cuts(tag).items():
                 if cut in known or len(known) < _MAX_CUTS:
@@ -168,6 +170,8 @@ class Collector:
             elif run.columns.ran[index] is not False:
                 self._leaves.accumulated(state, tensors[index], access)
                 facts.reached.append(state.facts)
+            else:
+                state.facts.pruned = True
 
     def stop(self, frame: FrameType) -> None:
         """Takes a last look at the user's tensors, and lets go of them."""

@@ -53,7 +53,8 @@ class CutFinder:
             kind = "create_graph"
         elif result is not None and not (result.is_floating_point() or result.is_complex()):
             kind = "comparison" if result.dtype is torch.bool else "integer"
-        return Cut(kind, op.name, self._context.line(frame))
+        location, module, _ = self._context.site(frame)
+        return Cut(kind, op.name, location, module=module.class_path if module else None)
 
     def _cut_by_mode(self, op: Op, start: FrameType) -> Cut:
         """Blames the statement that is directly under the `no_grad`, however deep the op is."""
@@ -82,6 +83,8 @@ class CutFinder:
         location = context.line(frame)
         kind: CutKind = "numpy" if op.name == "numpy" else "number"
         here = Cut(kind, op.name, location)
+        if not torch.is_grad_enabled() and (cut := self._cut_by_mode(op, frame)).kind == "function":
+            here = cut
         found: Cuts = {here: tag.live} if tag.live else {}
         for cut, bits in (cuts or {}).items():
             is_preamble = cut.kind == "detach" and cut.location == location
@@ -124,9 +127,10 @@ class CutFinder:
             # Adding a detached difference swaps a value and keeps a gradient, on purpose.
             fresh = [t for t in constants if t.step == self._context.step and t.op != "sub"]
             for cuts in (returned, *(tag.marks and tag.marks.cuts for tag in fresh)):
-                for cut, bits in (cuts or {}).items():
-                    if cut.kind not in ("frozen", "function"):
-                        return cut, bits, location
+                if cuts and not any(cut.of_difference for cut in cuts):
+                    for cut, bits in cuts.items():
+                        if cut.kind not in ("frozen", "function"):
+                            return cut, bits, location
         elif constants or (
             op.key.startswith(("mul", "div")) and sum(bool(t.live) for t in inputs) > 1
         ):

@@ -9,9 +9,9 @@ from typing import Any
 from torch import Tensor, is_grad_enabled
 from torch.nn import Parameter
 
-from ...analysis.findings.facts import Cut, Cuts, Retention
+from ...analysis.findings.facts import UNKNOWN_LEAVES, Cut, Cuts, Retention
 from ...engine.facts_ops import Op
-from ...engine.facts_tensors import LOSS_SCALING, address, base_of, is_readable, total
+from ...engine.facts_tensors import LOSS_SCALING, base_of, is_readable, total
 from ...model import Location
 from ..sites import NOWHERE, Site
 from .context import Context
@@ -20,7 +20,7 @@ from .leaves import Leaves
 from .nonfinite import NonfiniteFinder
 from .tags import NO_MARKS, Marks, Tag, merged
 
-MIN_CHAINED_STEPS = 5
+MIN_CHAINED_STEPS = 3
 _SEQUENCES = (list, tuple)
 _NO_TENSORS = (int, float, bool, str, slice, type(None))
 
@@ -65,14 +65,16 @@ class Flow:
     ) -> None:
         """`site` is given if the op made a node."""
         step = self._context.step
-        live, marks = 0, None
+        live, marks, thread = 0, None, None
         is_usual = site is not None and not self.cuts.any_escapes and result.requires_grad
         for tag in inputs:
             live |= tag.live
             if tag.marks is not None or (tag.step != step and tag.leaf is None):
                 is_usual = False
-            if tag.leaf is not None and tag.live:
-                self._note_use(tag, site)
+            if site is not None and (state := tag.leaf) is not None and tag.live:
+                state.facts.used_at, state.used_by_module = site.location, site.module is not None
+                state.uses += 1
+                state.used_ns[thread := thread or self._context.thread] = perf_counter_ns()
         if not is_usual or site is None:
             live, marks, site = self._derive(op, inputs, arguments, result, frame, site, live)
         if self._reads_values and (op.can_overflow or (marks is not None and marks.nonfinite)):
@@ -84,7 +86,7 @@ class Flow:
                 marks = marks._replace(nonfinite=None)
         if frame.f_code is LOSS_SCALING:
             marks = (marks or NO_MARKS)._replace(scaled=True)
-        tag = self._tag(result, op.name, site, live, None if marks == NO_MARKS else marks)
+        tag = self._tag(result, op.name, site, live, marks if marks and marks != NO_MARKS else None)
         if op.adds and len(inputs) == 2 and inputs[0].live & inputs[1].live:
             self._note_sum(inputs, tag, result)
 
@@ -131,12 +133,6 @@ class Flow:
         )
         self.follow(op if is_suspect else op.unchecked(), inputs, arguments, target, frame, site)
 
-    def _note_use(self, tag: Tag, site: Site | None) -> None:
-        state = tag.leaf
-        if state is not None and site is not None:
-            state.facts.used_at = site.location
-            state.used_ns[self._context.thread] = perf_counter_ns()
-
     def _merge(self, inputs: Sequence[Tag]) -> Marks | None:
         marks = None
         for tag in inputs:
@@ -178,6 +174,8 @@ class Flow:
         is_view_of_old = result.requires_grad and not op.from_data and is_grad_enabled()
         if live and not is_view_of_old:
             cut = self.cuts.cut_by(op, result, frame)
+            if cut.kind == "detach" and inputs[0].op == "sub":
+                cut = cut._replace(of_difference=True)
             marks = self._with_cuts(marks, {cut: live})
             # A Function's result gets its history once its forward has returned.
             live = live if cut.kind == "function" else 0
@@ -220,31 +218,47 @@ class Flow:
 
     def _tag(self, tensor: Tensor, op: str, site: Site, live: int, marks: Marks | None) -> Tag:
         tags = self._tags
-        tag = tags.by_id[id(tensor)] = tags.by_address[address(tensor)] = Tag(tensor)
+        tag = tags.by_id[id(tensor)] = Tag(tensor)
         tag.op, tag.site, tag.live, tag.marks = op, site, live, marks
         tag.step, tag.leaf = self._context.step, None
         tag.order = order = next(self._order)
-        if not live and tensor.requires_grad and tensor.is_leaf:
-            self._leaves.adopt(tag, tensor)
-        if not order % 4096 and len(tags.by_id) + len(tags.by_address) > 2 * tags.sweep_at:
+        if not live and tensor.requires_grad:
+            tag.live = UNKNOWN_LEAVES
+            if tensor.is_leaf:
+                self._leaves.adopt(tag, tensor)
+        if not order % 4096 and len(tags.by_id) > tags.sweep_at:
             tags.sweep()
         return tag
 
+    def wrapped(self, wrapper: Tensor, source: object, site: Site, by_user: bool) -> None:
+        known = self._tags.of(source)
+        marks = known.marks if known else None
+        if known and known.live:
+            name = "nn.Parameter" if isinstance(wrapper, Parameter) else "Variable"
+            marks = self._with_cuts(marks, {Cut("rewrap", name, site.location): known.live})
+        tag = self._tag(wrapper, "", site, 0, marks)
+        self._adopt_if_frozen(tag, wrapper)
+        if tag.leaf is not None:
+            tag.leaf.made_by_user = by_user
+
+    def copied(self, copy: Tensor, original: object, site: Site) -> None:
+        tag = self._tag(copy, "", site, 0, None)
+        self._adopt_if_frozen(tag, copy)
+        known = self._tags.of(original)
+        live = known.live if known else 0
+        if tag.leaf is not None and live:
+            tag.leaf.facts.copy_of = live
+            tag.marks = self._with_cuts(tag.marks, {Cut("copy", "deepcopy", site.location): live})
+
     def _meet(self, tensor: Tensor) -> Tag:
         """A tensor from before the recording, or from a constructor that no mode sees."""
-        is_parameter = isinstance(tensor, Parameter)
-        key = address(tensor)
-        source = self._tags.by_address.get(key) if key is not None else None
-        site, marks = NOWHERE, None
-        is_new_leaf = (is_parameter or tensor.requires_grad) and tensor.is_leaf
-        if source is not None and is_new_leaf and source.leaf is None:
-            site, marks = source.site, source.marks
-            if source.live:
-                wrapper = "nn.Parameter" if is_parameter else "Variable"
-                marks = self._with_cuts(marks, {Cut("rewrap", wrapper, site.location): source.live})
-        elif self.cuts.any_escapes and not is_parameter:
+        marks = None
+        if self.cuts.any_escapes and not isinstance(tensor, Parameter):
             marks = Marks(guessed_cuts=self.cuts.recent_escapes())
-        tag = self._tag(tensor, "", site, 0, marks)
-        if is_parameter and tag.leaf is None and tensor.is_leaf:
-            self._leaves.adopt(tag, tensor)
+        tag = self._tag(tensor, "", NOWHERE, 0, marks)
+        self._adopt_if_frozen(tag, tensor)
         return tag
+
+    def _adopt_if_frozen(self, tag: Tag, tensor: Tensor) -> None:
+        if tag.leaf is None and isinstance(tensor, Parameter) and tensor.is_leaf:
+            self._leaves.adopt(tag, tensor)

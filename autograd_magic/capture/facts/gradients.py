@@ -16,7 +16,7 @@ from ...engine.facts_tensors import ENROLMENT, address, base_of, revive, version
 from ...model import Location
 from .context import Context
 from .flow import Flow
-from .leaves import LeafState, Leaves
+from .leaves import MAX_LEAVES, LeafState, Leaves
 from .tags import Tag
 from .writes import Writes
 
@@ -65,7 +65,10 @@ class Gradients:
                 self._missed_on_non_leaf(tag, tensor, frame, by_optimizer=False)
             return
         if gradient is not None:
-            self._leaves.by_grad_address[address(gradient)] = state
+            by_address, key = self._leaves.by_grad_address, address(gradient)
+            if len(by_address) > 4 * MAX_LEAVES:
+                by_address.clear()
+            by_address[key] = state
         state.grad_was_read = True
         if frame.f_code.co_name == "zero_grad":
             return
@@ -88,8 +91,11 @@ class Gradients:
     def leaf_checked(self, tensor: Tensor, is_leaf: bool, frame: FrameType) -> None:
         if frame.f_code is ENROLMENT:
             tag = self._flow.tag_of(tensor)
+            if tag.leaf is None and is_leaf:
+                self._leaves.adopt(tag, tensor)
             if tag.leaf is not None:
                 tag.leaf.facts.enrolled_at = self._context.line(frame)
+                tag.leaf.facts.first_bit_after_enrolment = 2 << len(self._leaves.states)
             elif not is_leaf:
                 self._missed_on_non_leaf(tag, tensor, frame, by_optimizer=True)
 

@@ -64,7 +64,9 @@ class Holders:
                 if id(value) in visited or len(visited) > _MAX_VISITED:
                     continue
                 visited.add(id(value))
-                if issubclass(type(value), Tensor):
+                if type(value) is FunctionType:  # Such as a hook, which may run no op at all.
+                    self._methods.add(value.__code__)
+                if issubclass(type(value), Tensor | FunctionType):
                     continue
                 if found := self._held_by(value, wanted):
                     held[name] = found
@@ -102,7 +104,11 @@ class Holders:
         variable = re.findall(r"\w+", re.sub(r"\[.*?\]", "", holder))[-1]
         keys = re.findall(r"\['(.*?)'\]$", holder)
         lines: list[Location] = []
-        for code in {*sources.users_code(), *self._methods}:
+        codes = {*sources.users_code(), *self._methods}
+        codes |= {x for code in codes for x in code.co_consts if isinstance(x, CodeType)}
+        for code in codes:
+            if sources.line_in(code, code.co_firstlineno) is None:
+                continue
             found = set(_storing_lines(code, variable))
             exact = found.intersection(_storing_lines(code, keys[0])) if keys else found
             lines += filter(None, (sources.line_in(code, line) for line in exact or found))

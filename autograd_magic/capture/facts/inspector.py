@@ -8,7 +8,9 @@ from torch import Tensor, is_grad_enabled
 
 from ...engine.facts_ops import Op, classify, known_ops
 from ...engine.facts_tensors import (
+    LAYERS_FOLDER,
     OPTIMIZERS_FOLDER,
+    PARAMETER_COPY,
     address,
     transforms_are_active,
     without_torch_function,
@@ -27,6 +29,7 @@ Handler = Callable[[Op, Sequence[Any], Any, FrameType], None]
 _ESCAPES = ("item", "tolist", "numpy", "__array__", "__float__", "__int__")
 _BRANCHES = ("__bool__", "__index__", "equal", "allclose")
 _NESTED = (list, tuple)
+_MAX_ENTRIES = 4096
 
 
 def _tensors_in(result: object) -> list[Tensor]:
@@ -38,6 +41,15 @@ def _tensors_in(result: object) -> list[Tensor]:
         members = item if isinstance(item, _NESTED) else (item,)
         found += [member for member in members if issubclass(type(member), Tensor)]
     return found
+
+
+def _flattened(values: Sequence[Any]) -> Sequence[Any]:
+    """The entries of a small matrix that was written out as nested lists."""
+    for _ in range(3):
+        if sum(len(value) for value in values if type(value) in _NESTED) > _MAX_ENTRIES:
+            break
+        values = [x for value in values for x in (value if type(value) in _NESTED else (value,))]
+    return values
 
 
 class OpInspector:
@@ -111,6 +123,16 @@ class OpInspector:
                     known_ops.get(func) or classify(func), args, kwargs, error, frame
                 )
 
+    def wrapped(self, wrapper: Tensor, source: object, frame: FrameType) -> None:
+        if not transforms_are_active():
+            with without_torch_function():
+                site = self._context.session.observation.sites.at(frame, None)
+                if frame.f_code is PARAMETER_COPY:
+                    self._flow.copied(wrapper, frame.f_locals["self"], site)
+                    return
+                is_layer = frame.f_code.co_filename.startswith(LAYERS_FOLDER)
+                self._flow.wrapped(wrapper, source, site, is_layer or self._context.is_users(frame))
+
     def step_begins(self, frame: FrameType) -> bool:
         with without_torch_function():
             return self._gradients.step_begins(frame)
@@ -149,6 +171,8 @@ class OpInspector:
         sources = arguments[:1] if op.one_operand else arguments[op.from_template :]
         if op.key == "grad":
             sources = arguments[:1]
+        elif op.from_data:
+            sources = _flattened(sources)
         inputs = flow.inputs(sources)
         if issubclass(type(written), Tensor):
             flow.follow_write(op, inputs, arguments, written, frame, site)

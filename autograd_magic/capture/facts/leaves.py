@@ -8,7 +8,7 @@ from time import perf_counter_ns
 from torch import Tensor
 from torch.nn import Parameter
 
-from ...analysis.findings.facts import Access, Cut, Leaf, Race, StaleUpdate
+from ...analysis.findings.facts import UNKNOWN_LEAVES, Access, Cut, Leaf, Race, StaleUpdate
 from ...engine.facts_tensors import address, revive, version
 from ...model import Location
 from .context import Context, ThreadState
@@ -17,6 +17,7 @@ from .tags import TIMELESS, Tag, merged
 MAX_LEAVES = 8192
 _MAX_INPUTS_PER_LINE = 64
 _MAX_RACES = 256
+_MAX_THREADS = 256
 
 
 @dataclass
@@ -32,6 +33,10 @@ class LeafState:
     def __init__(self, facts: Leaf, tag: Tag) -> None:
         self.facts = facts
         self.tag = tag
+        self.used_by_module = False
+        self.uses = 0
+        """By forward ops, since the last pass that reached it."""
+        self.made_by_user = False
         self.frozen_at: Location | None = None
         self.used_ns: dict[ThreadState, int] = {}
         self.shares: dict[ThreadState, _Share] = {}
@@ -43,6 +48,7 @@ class LeafState:
         """Its gradient has something that no update has used."""
         self.spent: tuple[int | None, int | None] | None = None
         """The storage and version of its gradient, if an update has used that."""
+        self.spent_by_optimizer = False
         self.added_at: Location | None = None
         self.inherited = False
         self.wiped_at: Location | None = None
@@ -73,9 +79,12 @@ class Leaves:
             self._inputs_by_line[made_at] += not is_parameter
             too_many = not is_parameter and self._inputs_by_line[made_at] > _MAX_INPUTS_PER_LINE
             if too_many or len(self.states) >= MAX_LEAVES:
+                tag.live = UNKNOWN_LEAVES if tensor.requires_grad else 0
                 return
-            tag.leaf = LeafState(Leaf(1 << len(self.states), is_parameter, made_at), tag)
+            tag.leaf = LeafState(Leaf(2 << len(self.states), is_parameter, made_at), tag)
             tag.step = TIMELESS
+            if not is_parameter:
+                tag.leaf.frozen_at = made_at
             self.states.append(tag.leaf)
             self._history.leaves.append(tag.leaf.facts)
             self.by_address[address(tensor)] = tag.leaf
@@ -90,6 +99,9 @@ class Leaves:
 
     def pass_begins(self, state: LeafState, tensor: Tensor) -> None:
         gradient = tensor.grad
+        if len(state.used_ns) > _MAX_THREADS:
+            state.used_ns.clear()
+            state.shares.clear()
         if gradient is None:
             state.shares.clear()
             state.inherited = False
@@ -158,12 +170,13 @@ class Leaves:
         else:
             state.facts.updates += 1
         state.facts.got_gradient = True
-        if state.added_at is not None:
+        # A nudge by hand between two passes, ahead of the real step, is adversarial training.
+        if state.added_at is not None and state.spent_by_optimizer == by_optimizer:
             found = self._history.stale.setdefault((state.added_at, location), [])
             if len(found) < MAX_LEAVES:
                 found.append(StaleUpdate(state.facts, state.added_at, location, by_optimizer))
         state.spent = _identity(gradient) if state.is_fresh or state.spent else None
-        state.added_at, state.is_fresh = None, False
+        state.added_at, state.is_fresh, state.spent_by_optimizer = None, False, by_optimizer
         state.last_update = context.thread, perf_counter_ns(), location
         context.updates += 1
         context.updated_at = location

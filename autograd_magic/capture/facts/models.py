@@ -46,7 +46,9 @@ class Models:
         unnamed = [
             (state, tensor)
             for state, tensor in states
-            if state.facts.name is None and state.facts.trainable and not state.facts.got_gradient
+            if state.facts.name is None
+            and not state.facts.got_gradient
+            and (state.facts.trainable or not state.facts.is_parameter)
         ]
         if unnamed:
             names = context.names(frame)
@@ -80,7 +82,10 @@ class Models:
         """Inside a forward pass, or only to be scaled or moved and then forgotten."""
         facts = state.facts
         is_forgotten = facts.name is None and facts.made_at and facts.made_at == facts.used_at
-        return facts.is_parameter and bool(state.tag.site.module or is_forgotten)
+        is_scaled = is_forgotten and not state.used_by_module
+        return (
+            facts.is_parameter and state.made_by_user and bool(state.tag.site.module or is_scaled)
+        )
 
     def _describe(self, state: LeafState, model: nn.Module, path: tuple[nn.Module, ...]) -> None:
         is_chosen = (nn.ModuleDict, nn.ParameterDict)

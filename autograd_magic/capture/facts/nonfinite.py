@@ -19,7 +19,8 @@ from ...engine.facts_tensors import (
 )
 from ...engine.tensors import Norm, fetch
 from ...model import Location
-from ..sites import Site
+from ..names import Names
+from ..sites import SeenModule, Site
 from .context import Context
 from .tags import Tag
 
@@ -63,6 +64,7 @@ class NonfiniteFinder:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._unchecked: list[Unchecked] = []
+        self._modules: dict[str | None, SeenModule] = {}
         self._lock = threading.Lock()
         self.by_line: dict[Location | None, Nonfinite] = {}
 
@@ -104,6 +106,8 @@ class NonfiniteFinder:
                 suspect = suspect._replace(operand_ranges=ranges)
             origin = _blame(suspect, inherited)
         self.by_line[site.location] = origin
+        if origin.has_nan or math.isnan(found):
+            self._context.history.last_nan = origin
         return origin
 
     def check_now(self) -> None:
@@ -116,6 +120,12 @@ class NonfiniteFinder:
                     entry.origin = self.by_line[suspect.location] = _blame(suspect, inherited)
                 entry.total, entry.inputs = found, []
 
+    def named(self, origin: Origin | None, names: Names) -> Nonfinite | None:
+        """With its module's path as the user knows it."""
+        found = resolved(origin)
+        seen = self._modules.get(found.module) if found else None
+        return found._replace(module=names.of_module(seen)) if found and seen else found
+
     def close(self) -> None:
         for entry in self._unchecked:
             entry.inputs = []  # A long chain would be freed recursively.
@@ -125,6 +135,8 @@ class NonfiniteFinder:
         self, op: Op, result: Tensor, site: Site, arguments: Sequence[object], frame: FrameType
     ) -> Nonfinite:
         module = site.module.class_path if site.module else None
+        if site.module is not None:
+            self._modules[module] = site.module
         dtype = str(result.dtype).removeprefix("torch.")
         suspect = Nonfinite("computed", op.name, site.location, False, module, dtype)
         if frame.f_code is LOSS_SCALING:

@@ -8,17 +8,18 @@ from ...engine.creation import next_sequence_number
 from ...engine.graph import Graph
 from ...model import Location, Pass
 from .context import Context
-from .flow import MIN_CHAINED_STEPS
 from .holders import Holders
+from .leaves import Leaves
 from .tags import Tag
 
-MIN_STORED_STEPS = 5
+MIN_STORED_STEPS = 4
+MIN_GROWING_PASSES = 4
 MIN_UNWALKED = 10
 
 
 class Retentions:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, leaves: Leaves) -> None:
+        self._context, self._leaves = context, leaves
         self._found = context.history.retentions
         self._holders = Holders(context)
         self._walked: set[Location | None] = set()
@@ -49,7 +50,8 @@ class Retentions:
         first, last, times = self._growth.get(run.location, (len(numbers), 0, 0))
         times = times + 1 if len(numbers) > last else 0
         self._growth[run.location] = first if times else len(numbers), len(numbers), times
-        if times + 2 >= MIN_CHAINED_STEPS:
+        # Without a chain, the passes only start from ever later points of one finished graph.
+        if times + 2 >= MIN_GROWING_PASSES and any(x.how != "stored" for x in self._found.values()):
             joins = (t for s, t in run.edges if numbers[t] < previous_end <= numbers[s])
             made_at = next((run.columns.location[target] for target in joins), None)
             sizes = first, len(numbers)
@@ -61,7 +63,6 @@ class Retentions:
 
     def look(self, frame: FrameType, at_end: bool) -> None:
         """Counts the live tensors with a history, by the line that made them."""
-        step = self._context.step
         by_line: dict[Location | None, list[Tag]] = {}
         for tag, tensor in self._context.tags.alive():
             if tag.live and tag.leaf is None and tensor.requires_grad:
@@ -73,8 +74,8 @@ class Retentions:
         }
         if at_end and not stored:
             for line, tags in by_line.items():
-                last = [tag for tag in tags if tag.step == step]
-                if line not in self._walked and len(last) >= MIN_UNWALKED:
+                last = [tag for tag in tags if tag.step == self._context.step]
+                if len(last) >= MIN_UNWALKED and self._is_from_evaluation(last[-1]):
                     stored[line] = last
         if stored and not any(found.how != "stored" for found in self._found.values()):
             self._blame(stored, by_line, frame)
@@ -96,7 +97,13 @@ class Retentions:
             ):
                 location = self._holders.storing_line(holder, made_at) or made_at
                 self._found[location] = Retention(
-                    "stored", location, graphs, holder, made_at, made_at in self._walked
+                    "stored",
+                    location,
+                    graphs,
+                    holder,
+                    made_at,
+                    made_at in self._walked,
+                    steps >= MIN_STORED_STEPS,
                 )
         if held or any(found.how == "stored" for found in self._found.values()):
             return
@@ -109,9 +116,17 @@ class Retentions:
 
     def note_unwalked_sums(self, sums: dict[Location | None, tuple[Tag, int]]) -> None:
         """Running totals of an evaluation loop, which has no passes to count steps by."""
-        for location, (_, terms) in list(sums.items()):
-            if terms >= MIN_UNWALKED and location not in self._walked and not self._found:
-                self._found[location] = Retention("chained", location, terms, ever_walked=False)
+        for location, (tag, terms) in list(sums.items()):
+            if terms >= MIN_UNWALKED and self._is_from_evaluation(tag) and not self._found:
+                self._found[location] = Retention(
+                    "chained", location, terms, ever_walked=False, spans_steps=False
+                )
+
+    def _is_from_evaluation(self, tag: Tag) -> bool:
+        """Whether it comes from many runs of a model since the last pass."""
+        if tag.step != self._context.step or tag.site.location in self._walked:
+            return False
+        return any(x.uses >= MIN_UNWALKED and x.facts.bit & tag.live for x in self._leaves.states)
 
     def close(self) -> None:
         for location, found in list(self._found.items()):

@@ -73,8 +73,6 @@ def merged(first: Cuts | None, second: Cuts | None) -> Cuts | None:
 class Tags:
     def __init__(self) -> None:
         self.by_id: dict[int, Tag] = {}
-        self.by_address: dict[int | None, Tag] = {}
-        """The latest result in each storage, for wrappers that no mode sees being made."""
         self.sweep_at = _FIRST_SWEEP
 
     def of(self, tensor: object) -> Tag | None:
@@ -90,9 +88,7 @@ class Tags:
         for key, tag in list(self.by_id.items()):
             if tag() is None:
                 self.by_id.pop(key, None)
-        self.by_address.clear()
         self.sweep_at = max(_FIRST_SWEEP, 2 * len(self.by_id))
 
     def clear(self) -> None:
         self.by_id.clear()
-        self.by_address.clear()

@@ -1,0 +1,1 @@
+"""Model-written cells with model-labelled answers."""
