@@ -1,13 +1,15 @@
 """A pytest plugin that makes nbval compare our outputs by their text alone.
 
 pytest loads it wherever the package is installed, so it imports nothing else of ours. It touches
-only outputs that carry `OUTPUT_MARK` in their metadata.
+only our own outputs: those with `OUTPUT_MARK` in their metadata, and the table of threads.
 """
 
 import re
 from typing import Any
 
 OUTPUT_MARK = "autograd_magic"
+
+_THREAD_TABLE = re.compile("Id +Name +OS name +Role ")
 
 # Our own wording has none of these, but it quotes exceptions, notices and findings.
 _CHANCE = {
@@ -25,13 +27,35 @@ def _steady(text: str) -> str:
     return text
 
 
-def _comparable(outputs: list[Any]) -> list[Any]:
-    return [
-        type(output)(output, data={"text/plain": _steady(output["data"].get("text/plain", ""))})
-        if OUTPUT_MARK in output.get("metadata", {})
-        else output
-        for output in outputs
+def _steady_threads(text: str) -> str:
+    """Of `%autograd_threads`: what each thread ran, and what would hold up exit."""
+    table, _, remarks = text.partition("\n\n")
+    rows = [re.split(" {2,}", line.strip()) for line in table.splitlines()]
+    ran = [
+        f"{row[3]}: {row[-1]}" for row in rows[1:] if len(row) == len(rows[0]) and row[-1] != "-"
     ]
+    blockers = [line for line in remarks.splitlines() if "hold up exit" in line]
+    return "\n".join(sorted(ran) + sorted(re.sub(r"\d+", "N", line) for line in blockers))
+
+
+def _steady_text(output: Any) -> str | None:
+    """`None` for an output that is not ours."""
+    text = output.get("data", {}).get("text/plain", "")
+    if OUTPUT_MARK in output.get("metadata", {}):
+        return _steady(text)
+    return _steady_threads(text) if _THREAD_TABLE.match(text) else None
+
+
+def _comparable(outputs: list[Any]) -> list[Any]:
+    is_traced = any(OUTPUT_MARK in output.get("metadata", {}) for output in outputs)
+    steady = []
+    for output in outputs:
+        if (text := _steady_text(output)) is not None:
+            output = type(output)(output, data={"text/plain": text})
+        elif is_traced and output.get("ename") in ("KeyboardInterrupt", "TimeoutError"):
+            output = type(output)(output, evalue="")  # It says how far the pass had got.
+        steady.append(output)
+    return steady
 
 
 def pytest_itemcollected(item: Any) -> None:

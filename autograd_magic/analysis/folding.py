@@ -61,6 +61,8 @@ class Folding:
             self._enclosing_module[group] = inner = group.module or outer
             if group.module:
                 group.label = _relative(group.module, outer)
+            elif group.kind == "range" and (ends := _modules_at_the_ends(group)):
+                group.label = " to ".join(_relative(path, outer) for path in ends)
             if group.repeats > 1:
                 group.label += f" \N{MULTIPLICATION SIGN} {group.repeats:,}"
             for child in reversed(group.children):
@@ -84,7 +86,7 @@ class Folding:
     def opened(self, enough: int = 11, most: int = 24, *, thorough: bool = False) -> set[Group]:
         """Opens the largest groups, until there are `enough` boxes but never more than `most`.
 
-        The middle of a long repeat shows nothing new, so it opens only when `thorough`.
+        After its first step a repeat shows nothing new, so the rest opens only when `thorough`.
         """
         if self.is_tiny or len(self.order) <= enough:
             return set(self.groups)
@@ -104,8 +106,8 @@ class Folding:
             boxes = grown
             for child in group.children:
                 if isinstance(child, Group):
-                    middle = child.kind == "range" and group.kind == "repeat"
-                    heapq.heappush(queue, (middle, -sizes[child], next(ticket), child))
+                    again = group.kind == "repeat" and child is not group.children[0]
+                    heapq.heappush(queue, (again, -sizes[child], next(ticket), child))
         return opened
 
     def around_the_stop(self) -> set[Group]:
@@ -130,6 +132,19 @@ class Folding:
         for index in self.order:
             boxes[box_of[self.hosts[index]]].append(index)
         return boxes
+
+
+def _modules_at_the_ends(group: Group) -> list[str]:
+    """A range of layers goes by their names. Empty for any other range."""
+    ends = []
+    for side in (0, -1):
+        item: Item = group
+        while isinstance(item, Group) and item.kind == "range":
+            item = item.children[side]
+        if not isinstance(item, Group) or item.module is None:
+            return []
+        ends.append(item.module)
+    return ends
 
 
 def _relative(path: str, outer: str | None) -> str:

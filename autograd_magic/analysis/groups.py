@@ -48,6 +48,16 @@ def _without_numbers(path: str | None) -> str:
     return re.sub(r"\.?\[?\d+\]?", "", path) if path else ""
 
 
+def _family_name(path: str, sibling: str) -> str:
+    """`stages` for `net.stages.3.layers` and `net.stages.1.layers`."""
+    shared = []
+    for part, other in zip(path.split("."), sibling.split("."), strict=False):
+        shared.append(part)
+        if part != other:
+            break
+    return _without_numbers(".".join(shared)).rpartition(".")[2]
+
+
 class Arranger:
     def __init__(self, columns: NodeColumns) -> None:
         self._columns = columns
@@ -105,7 +115,7 @@ class Arranger:
                 Group("step", f"step {count - at:,}", self.arrange(b) if period > 5 else b)
                 for at, b in enumerate(bodies)
             ]
-        if count > 6:
+        if count > (_MOST_SIBLINGS if period == 1 and isinstance(run[0], Group) else 6):
             # The two ends stay at hand: one shows what is repeated, the other how it came out.
             middle = _by_range(steps[1:-1], "steps", count - 1)
             steps = [steps[0], Group("range", f"steps {count - 1:,} to 2", middle), steps[-1]]
@@ -113,16 +123,7 @@ class Arranger:
 
     def _describe(self, run: list[Item], period: int) -> str:
         if period == 1 and isinstance(run[0], Group) and isinstance(run[-1], Group):
-            first, last = ((group.module or "").split(".") for group in (run[0], run[-1]))
-            differs = next(
-                (
-                    at
-                    for at, pair in enumerate(zip(first, last, strict=False))
-                    if pair[0] != pair[1]
-                ),
-                len(first),
-            )
-            return _without_numbers(".".join(first[: differs + 1])).rpartition(".")[2]
+            return _family_name(run[0].module or "", run[-1].module or "")
         ops = list(ops_in(run[:period]))
         lines = [line for op in ops if (line := self._columns.location[op])]
         if (

@@ -48,7 +48,7 @@ def fallback_html(documents: Documents, view: str | None) -> str:
     return static_html(trace, documents.folding(main_pass(trace)) if trace.passes else None, view)
 
 
-def _interactive_html(content: dict[str, Any], fallback: str) -> str:
+def viewer_html(content: dict[str, Any], fallback: str) -> str:
     code, build = _packed_viewer()
     return (
         f'<div data-autograd-build="{build}" data-autograd-payload="{escape(json.dumps(content))}"'
@@ -63,11 +63,11 @@ def notebook_output(trace: TraceData, view: str | None) -> dict[str, Any]:
     if not trace.passes and not trace.findings:
         return {"text/html": fallback, "text/plain": text}
     content = payload(documents, view, _MOST_PAYLOAD_BYTES)
-    html = _interactive_html(content, fallback)
+    html = viewer_html(content, fallback)
     return {MIME_TYPE: content, "text/html": html, "text/plain": text}
 
 
 def standalone_page(trace: TraceData) -> str:
     documents = Documents(trace)
-    body = _interactive_html(payload(documents, None, None), fallback_html(documents, None))
+    body = viewer_html(payload(documents, None, None), fallback_html(documents, None))
     return _PAGE.format(title=escape(headline(trace, measured=False)), body=body)

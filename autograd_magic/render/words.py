@@ -4,6 +4,7 @@ from pathlib import PureWindowsPath
 
 from ..analysis.ops import node_name
 from ..model import Location, Node, Thread, TraceData
+from ..model.words import counted as counted
 
 UNKNOWN = "unknown"
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -23,11 +24,6 @@ def duration(nanoseconds: float | None) -> str:
 
 def size(nbytes: float | None) -> str:
     return UNKNOWN if nbytes is None else _scaled(nbytes, ("B", "kB", "MB", "GB", "TB"))
-
-
-def counted(number: int, noun: str) -> str:
-    plural = "" if number == 1 else "es" if noun.endswith("s") else "s"
-    return f"{number:,} {noun}{plural}"
 
 
 def shape(sizes: tuple[int, ...] | None) -> str:

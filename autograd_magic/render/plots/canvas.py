@@ -12,7 +12,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
-from matplotlib.text import Text
 from PIL import Image
 
 # Okabe and Ito's palette, which stays distinct with any common colour blindness.
@@ -24,6 +23,8 @@ GREY, INK, WARM = "#77808c", "#1c2430", "#f3b04e"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For every text that holds the user's own names or code."""
 
+# Hinting would take a quarter of the time to draw.
+_SETTINGS: Any = {"text.hinting": "no_hinting", "svg.fonttype": "none", "svg.hashsalt": "trace"}
 _STYLE_PREFIXES = ("axes.", "font.", "text.", "xtick.", "ytick.", "lines.", "patch.", "legend.")
 
 
@@ -81,11 +82,12 @@ def rendered(draw: Callable[[], Axes], file_format: str = "png", dpi: int | None
         if key.startswith(_STYLE_PREFIXES)
         and matplotlib.rcParams[key] != matplotlib.rcParamsDefault[key]
     }
-    with matplotlib.rc_context({**changed, "svg.fonttype": "none", "svg.hashsalt": "trace"}):
-        figure = draw().figure
+    with matplotlib.rc_context({**changed, **_SETTINGS}):
+        ax = draw()
+        figure = ax.figure
         assert isinstance(figure, Figure)
         figure.set_facecolor("white")
-        for text in figure.findobj(Text):
+        for text in ax.texts:
             # A glyph that the font lacks would cost the user a warning.
             text.set_text("".join(c if ord(c) in _drawable() else "?" for c in text.get_text()))
         content = io.BytesIO()

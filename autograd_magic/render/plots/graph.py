@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from matplotlib.path import Path
+from matplotlib.transforms import BboxBase
 
 from ...analysis.folding import Folding
 from .. import words
@@ -33,13 +34,17 @@ def draw_graph(folding: Folding, ax: Axes | None = None) -> Axes:
     boxes, arrows = flat_graph(folding)
     if not boxes:
         return say(ax or bare_axes(6, 1, (0, 0, 0, 0)), "This pass's graph was not recorded.")
-    spots = _wind(_ranks(len(boxes), arrows))
-    width = max(6.0, max(spot.x for spot in spots) + _COLUMN / 2 + _MARGIN)
-    height = max(spot.y for spot in spots) + _ROW / 2 + 0.25
+    ranks = _ranks(len(boxes), arrows)
+    spots = _wind(ranks, _MOST_COLUMNS)
+    if ax is not None:
+        room = ax.bbox
+        windings = (_wind(ranks, columns) for columns in range(2, 9))
+        spots = max(windings, key=lambda spots: _fit(room, _extent(spots)))
+    width, height = _extent(spots)
     ax = ax or bare_axes(width, height, (0, 0, 0, 0))
     ax.set(xlim=(0, width), ylim=(height, 0), aspect="equal")
     ax.set_axis_off()
-    scale = min(ax.bbox.width / width, ax.bbox.height / height) / ax.figure.dpi
+    scale = _fit(ax.bbox, (width, height)) / ax.figure.dpi
 
     slowest = max(box.total.cost_ns for box in boxes) or 1
     for arrow in arrows:
@@ -48,10 +53,21 @@ def draw_graph(folding: Folding, ax: Axes | None = None) -> Axes:
     for box, spot in zip(boxes, spots, strict=True):
         _draw_box(ax, box, spot, box.total.cost_ns / slowest, scale)
     key = "Arrows follow the gradients. Darker boxes took longer."
+    if any(box.total.device_ns is not None for box in boxes):
+        key += " Times: host / device."
     if any(arrow.crosses_threads for arrow in arrows):
         key += " Thick arrows change thread."
     ax.text(0.28, height - 0.1, key, size=8 * scale, color=GREY, **LITERAL)
     return ax
+
+
+def _extent(spots: list[_Spot]) -> Point:
+    width = max(spot.x for spot in spots) + _COLUMN / 2 + _MARGIN
+    return max(6.0, width), max(spot.y for spot in spots) + _ROW / 2 + 0.25
+
+
+def _fit(room: BboxBase, extent: Point) -> float:
+    return min(room.width / extent[0], room.height / extent[1])
 
 
 def _ranks(count: int, arrows: list[Arrow]) -> list[int]:
@@ -62,14 +78,14 @@ def _ranks(count: int, arrows: list[Arrow]) -> list[int]:
     return ranks
 
 
-def _wind(ranks: list[int]) -> list[_Spot]:
+def _wind(ranks: list[int], most_columns: int) -> list[_Spot]:
     stacks: dict[int, list[int]] = defaultdict(list)
     for box, rank in enumerate(ranks):
         stacks[rank].append(box)
     spots: dict[int, _Spot] = {}
     top = 0.1
-    for band, first in enumerate(range(0, max(ranks) + 1, _MOST_COLUMNS)):
-        columns = [stacks[rank] for rank in range(first, first + _MOST_COLUMNS)]
+    for band, first in enumerate(range(0, max(ranks) + 1, most_columns)):
+        columns = [stacks[rank] for rank in range(first, first + most_columns)]
         heading = -1 if band % 2 else 1
         for column, stack in enumerate(columns[::heading]):
             for row, box in enumerate(stack):
@@ -134,6 +150,8 @@ def _draw_box(ax: Axes, box: Box, spot: _Spot, heat: float, scale: float) -> Non
     cost = "not run" if box.idle else words.duration(box.total.host_ns)
     cost = "stopped" if box.stopped else cost
     detail = " · ".join(filter(None, [words.shortened(box.detail, 15), cost]))
+    if box.total.device_ns is not None and not box.stopped:
+        detail = f"{cost} / {words.duration(box.total.device_ns)}"
     title = words.tail(box.title, 20)
     centred = {"ha": "center", "va": "baseline", "color": INK, **LITERAL}
     ax.text(x, y - 0.03, title, size=9 * scale, **centred)

@@ -37,7 +37,9 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
     lanes = {thread: lane for lane, thread in enumerate(threads[:_MOST_LANES])}
     ax = ax or bare_axes(10, 0.95 + 0.55 * max(len(lanes), 1), (2.1, 0.55, 0.2, 0.35))
     ends = [*map(end_of, trace.passes), *(p.start_ns + p.duration_ns for p in trace.phases)]
-    end_ms = max([*ends, 1]) * _MS
+    starts = [*(run.start_ns for run in trace.passes), *(p.start_ns for p in trace.phases)]
+    start_ms = min(starts, default=0) * _MS
+    length_ms = max(max(ends, default=0) * _MS - start_ms, 0.001)
 
     phases: dict[tuple[str, int], list[Span]] = defaultdict(list)
     for phase in trace.phases:
@@ -49,7 +51,7 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
         key[kind] = ax.broken_barh(spans, (lane - 0.36, 0.2), color=_PHASE_COLOURS[kind], lw=0)
     for (nested, lane), spans in sorted(_node_spans(trace, lanes).items()):
         key["nested nodes" if nested else "nodes"] = ax.broken_barh(
-            _merged(spans, end_ms / 2000),
+            _merged(spans, length_ms / 2000),
             (lane + 0.12, 0.24) if nested else (lane - 0.1, 0.46),
             color=INK if nested else BLUE,
             lw=0.3,
@@ -61,12 +63,15 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
         if run.status != "completed":
             key[run.status] = ax.axvline(end_of(run) * _MS, color=RED, ls="--")
 
-    names = [f"{words.shortened(t.name, 26)}\n{words.thread_role(t)}" for t in lanes]
-    ax.set_yticks(range(len(lanes)), names, size=8.5, **LITERAL)
-    ax.set(xlim=(0, end_ms * 1.01), ylim=(max(len(lanes), 1) - 0.5, -0.5))
+    beside = {"ha": "right", "va": "center", "transform": ax.get_yaxis_transform(), **LITERAL}
+    for thread, lane in lanes.items():
+        name = f"{words.shortened(thread.name, 26)}\n{words.thread_role(thread)}"
+        ax.text(-0.01, lane, name, size=8.5, **beside)
+    ax.set_yticks([])
+    ax.set_xlim(start_ms - 0.01 * length_ms, start_ms + 1.01 * length_ms)
+    ax.set_ylim(max(len(lanes), 1) - 0.5, -0.5)
     more = f" (first {len(lanes)} of {len(threads)} threads)" if len(threads) > len(lanes) else ""
     ax.set_xlabel(f"milliseconds since recording began{more}", color=GREY)
-    ax.tick_params(axis="y", length=0)
     tidy(ax)
     if key:
         legend_above(ax, key)

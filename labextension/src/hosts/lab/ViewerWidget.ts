@@ -7,6 +7,11 @@ const MIME_TYPE = "application/vnd.autograd-magic.view+json";
 export class ViewerWidget extends Widget implements IRenderMime.IRenderer {
   private mounted: Promise<Mounted> | null = null;
 
+  constructor() {
+    super();
+    this.addClass("autograd-magic-viewer");
+  }
+
   renderModel(model: IRenderMime.IMimeModel): Promise<void> {
     return this.showPayload(model.data[MIME_TYPE]);
   }

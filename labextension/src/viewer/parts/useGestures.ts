@@ -24,7 +24,7 @@ export function useGestures({ pan, zoom, keys }: Moves) {
     ...keys,
   };
   return {
-    tabIndex: 0,
+    tabindex: 0, // SVG attributes are case-sensitive.
     onPointerDown(event: PointerEvent) {
       drag.current =
         event.button === 0 ? { x: event.clientX, y: event.clientY, moved: false } : null;

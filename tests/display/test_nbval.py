@@ -1,0 +1,49 @@
+"""A lecturer's notebook, outside this repository, under plain `pytest --nbval`."""
+
+import re
+import subprocess
+import sys
+
+import nbformat
+from nbclient import NotebookClient
+
+SETUP = "%load_ext autograd_magic\nimport time, torch\nx = torch.ones(3, requires_grad=True)"
+STEP = "%%backward_trace -o trace\nx.grad = None\n(x * 2).tanh().sum().backward()"
+FAULT = "%%backward_trace\nx.grad = None\n(x - 1).sqrt().sum().backward()"
+EARLIER = "def loss():\n    return x.exp().sum()"
+STOPPED = """%%backward_trace --timeout 2
+y = x
+for _ in range(1000):
+    y = y * 1
+    y.register_hook(lambda gradient: time.sleep(0.1))
+y.sum().backward()"""
+
+STEADY = [
+    SETUP,
+    STEP,
+    "trace",
+    "trace.plot.timeline()",
+    "trace.widget()",
+    FAULT,
+    EARLIER,
+    "%%autograd_threads\nx.grad = None\nloss().backward()",
+    "%autograd_threads",
+    STOPPED,
+]
+CHANGED = {STEP: ("tanh", "sin"), FAULT: ("x - 1", "x - 0"), "print(1)": ("1", "2")}
+
+
+def test_times_never_fail_while_a_changed_graph_or_finding_does(tmp_path):
+    cells = [nbformat.v4.new_code_cell(code) for code in ["pass", *STEADY, *CHANGED]]
+    cells[1 + STEADY.index(STOPPED)].metadata.tags = ["raises-exception"]
+    notebook = NotebookClient(nbformat.v4.new_notebook(cells=cells)).execute()
+    del notebook.cells[0]  # So that every execution count differs when nbval runs it.
+    for cell in notebook.cells[len(STEADY) :]:
+        cell.source = cell.source.replace(*CHANGED[cell.source])
+    nbformat.write(notebook, tmp_path / "lesson.ipynb")
+
+    command = [sys.executable, "-m", "pytest", "--nbval", "-v", "lesson.ipynb"]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    verdicts = re.findall(r"Cell \d+ (PASSED|FAILED)", report)
+    assert verdicts == ["PASSED"] * len(STEADY) + ["FAILED"] * len(CHANGED), report[-6000:]
+    assert report.count("mismatch 'text/plain'") == 2

@@ -1,0 +1,126 @@
+"""What a cell shows, in a real kernel and a real terminal shell."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import autograd_magic as am
+from autograd_magic.render.output import MIME_TYPE, notebook_output
+from tests.display import examples
+from tests.support.kernel import ROOT
+
+STEP = """%%backward_trace -o trace
+net = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 1))
+net(torch.randn(3, 4)).sum().backward()
+"""
+BROKEN = """%%backward_trace
+y = torch.ones(2, requires_grad=True).exp()
+y += 1
+y.sum().backward()
+"""
+
+
+def shown(result):
+    return next(data for data in result.displays if "text/plain" in data)
+
+
+def test_the_output_has_three_forms_and_steady_text(kernel):
+    first, second = shown(kernel.check(STEP)), shown(kernel.check(STEP))
+    assert set(first) == {MIME_TYPE, "text/html", "text/plain"}
+    assert first["text/plain"] == second["text/plain"]
+    assert "backward() at line 3: completed, 10 nodes" in first["text/plain"]
+    assert first["text/html"].count("data:image/png") == 2
+    assert "Slowest lines" in first["text/html"]
+
+
+@pytest.mark.parametrize("change", [("ReLU", "Tanh"), ("randn(3", "randn(5")])
+def test_the_text_changes_with_the_graph(kernel, change):
+    assert kernel.check(STEP).text != kernel.check(STEP.replace(*change)).text
+
+
+def test_a_trace_as_last_expression_shows_the_same(kernel):
+    by_magic = shown(kernel.check(STEP))
+    (result,) = kernel.check("trace").contents("execute_result")
+    assert result["data"] == by_magic
+    assert kernel.eval("str(trace)") == by_magic["text/plain"]
+    assert kernel.eval("repr(trace)") == "<Trace: 1 backward pass · 10 nodes · cpu>"
+
+
+def test_an_output_holds_no_local_path(kernel):
+    kernel.check("from benchmarks.workloads import chain\nmodel, step = chain(20)")
+    data = shown(kernel.check("%%backward_trace -o trace\nstep()"))
+    everything = json.dumps([data, examples.document_in(data[MIME_TYPE])])
+    assert "workloads.py, line" in everything
+    assert str(ROOT) not in everything
+    assert kernel.eval("trace.main_file") not in everything
+
+
+def test_a_failed_pass_and_its_finding_are_in_text_and_html(kernel):
+    data = shown(kernel.run(BROKEN))
+    for form in (data["text/plain"], re.sub("<.*?>", "", data["text/html"])):
+        assert "Failed in ExpBackward0 (line 2): RuntimeError" in form
+        assert re.search(r"inplace-modified\]? at line 3: y \+= 1", form)
+        assert "Fix: " in form
+
+
+def test_a_cell_without_backward_says_so(kernel):
+    data = shown(kernel.check("%%backward_trace\nx = 1"))
+    assert all("No backward pass ran" in form for form in data.values())
+
+
+def test_the_timeline_view_explains_the_threads(kernel):
+    data = shown(kernel.check(STEP.replace("backward_trace", "autograd_threads")))
+    assert data[MIME_TYPE]["view"] == "timeline"
+    assert "MainThread called 1 pass" in data["text/plain"]
+
+
+def test_a_terminal_gets_text_with_times_and_no_matplotlib(tmp_path):
+    code = (
+        "%load_ext autograd_magic\nimport sys, torch\n"
+        "%backward_trace torch.ones(2, requires_grad=True).sum().backward()\n"
+        "print('matplotlib' in sys.modules)"
+    )
+    command = [sys.executable, "-m", "IPython", f"--ipython-dir={tmp_path}", "-c", code]
+    output = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
+    assert re.search(r"Slowest lines in backward:\n +[\d.]+ [nµm]?s +2 nodes", output)
+    assert output.endswith("False\n")
+
+
+def many_passes():
+    weights = [torch.ones(2, requires_grad=True) for _ in range(5)]
+    with am.record() as recording:
+        for _ in range(2500):
+            sum(weights).sum().backward()
+    return recording.trace
+
+
+def test_a_huge_graph_gives_a_folded_summary_with_exact_totals():
+    trace = examples.long_chain(50_000)
+    data = notebook_output(trace, None)
+    document = examples.document_in(data[MIME_TYPE])
+    nodes = document["passes"][0]["nodes"]
+    assert len(json.dumps(data)) < 2_000_000
+    assert 'trace.save("trace.html")' in document["reduced"]
+    assert sum(nodes["count"]) == len(trace.passes[0].nodes) > len(nodes["count"])
+    assert sum(nodes["host"]) == sum(trace.passes[0].columns.duration_ns)
+
+
+def test_of_very_many_passes_the_first_and_last_are_kept():
+    trace = many_passes()
+    data = notebook_output(trace, None)
+    document = examples.document_in(data[MIME_TYPE])
+    kept = [run["index"] for run in document["passes"]]
+    assert len(json.dumps(data)) < 2_000_000
+    assert (kept[0], kept[-1]) == (0, len(trace.passes) - 1)
+    assert len(kept) == len(trace.passes) or f"{len(kept):,} of the" in document["reduced"]
+
+
+def test_names_stay_text_in_the_html():
+    html = notebook_output(examples.awkward_names(), None)["text/html"]
+    assert html.count("</script>") == 1
+    assert "<img src=x" not in html
+    assert "&lt;img src=x" in html
