@@ -2,17 +2,18 @@ import os
 
 import pytest
 
-from tests.support.kernel import Kernel
+from tests.support.kernel import PRELUDE, Kernel
 
 # Workers of pytest-xdist and their kernels would otherwise spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-PRELUDE = """\
-%load_ext autograd_magic
-import torch
-from torch import nn
-import autograd_magic as am
-"""
+
+@pytest.fixture(scope="session", autouse=True)
+def private_ipython_folder(tmp_path_factory):
+    """Keeps the tests' history and crash records apart from the developer's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("IPYTHONDIR", str(tmp_path_factory.mktemp("ipython")))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +21,14 @@ def kernel():
     """One kernel for each test file, with the extension loaded and torch imported."""
     with Kernel() as running:
         running.check(PRELUDE)
+        yield running
+
+
+@pytest.fixture(scope="module")
+def sim_kernel():
+    """Likewise, with the simulated devices."""
+    with Kernel() as running:
+        running.check(f"{PRELUDE}am.simulate_devices()")
         yield running
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import marshal
 import pickle
 import random
 import sys
@@ -46,6 +47,8 @@ def _dump(variables: dict[str, Any], namespace: dict[str, Any], file: IO[bytes])
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, torch.Tensor) and value.is_leaf and value.grad is not None:
                 return _with_gradient, (*value.__reduce_ex__(self.proto)[:2], value.grad)
+            if isinstance(value, CodeType):
+                return marshal.loads, (marshal.dumps(value),)  # cloudpickle drops the file's name.
             return super().reducer_override(value)
 
     # Through torch, which keeps views on one storage and writes it without another copy.

@@ -92,19 +92,14 @@ class DebuggerBridge(Listener):
 
     def joined(self, session: Session) -> None:
         """In ipykernel debugpy owns `breakpoint()`, which then does nothing without a client."""
-        debugpys, new_debugger = sys.breakpointhook, self._new_debugger
-        owner = getattr(debugpys, "__module__", None) or ""
-        if new_debugger is None or not owner.startswith(("debugpy", "pydevd")):
+        new_debugger = self._new_debugger
+        owner = getattr(sys.breakpointhook, "__module__", None) or ""
+        if new_debugger is None or attached_pydevd() or not owner.startswith(("debugpy", "pydevd")):
             return
 
         def on_breakpoint(*args: Any, **kwargs: Any) -> None:
-            frame = sys._getframe(1)
-            if attached_pydevd() is not None:
-                sys.modules["pydevd"].settrace(suspend=True, stop_at_frame=frame)
-            elif os.environ.get("PYTHONBREAKPOINT"):
-                sys.__breakpointhook__(*args, **kwargs)
-            else:
-                new_debugger().set_trace(frame)
+            if os.environ.get("PYTHONBREAKPOINT") != "0":
+                new_debugger().set_trace(sys._getframe(1))
 
         self._patches.set(sys, "breakpointhook", on_breakpoint)
 

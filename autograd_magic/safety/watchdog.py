@@ -12,6 +12,8 @@ class Watchdog:
         # Unlike an Event, this may be used from a signal handler.
         self._orders: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="autograd_magic", daemon=True)
+        # The marks by which debugpy and PyCharm leave a thread out of their list and their pauses.
+        vars(self._thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
 
     def start(self) -> None:
         self._thread.start()

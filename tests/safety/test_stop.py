@@ -117,6 +117,7 @@ def test_parameters_inside_a_checkpoint_come_back(use_reentrant):
     assert gradients(*second.parameters()) == before
 
 
+@pytest.mark.filterwarnings("ignore:None of the inputs")
 def test_a_stop_reaches_the_pool_thread_of_deeply_nested_passes():
     w, inner = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
     message, trace = stopped(

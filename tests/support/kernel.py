@@ -10,7 +10,7 @@ from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
 ROOT = Path(__file__).parents[2]
-PATIENCE = 300
+PATIENCE = 180
 
 
 @dataclass
@@ -105,3 +105,21 @@ class Kernel:
 
     def eval(self, expression):
         return ast.literal_eval(self.check(f"print(repr({expression}))").stdout)
+
+
+PRELUDE = """\
+%load_ext autograd_magic
+import torch
+from torch import nn
+import autograd_magic as am
+"""
+
+
+def interrupt_on(kernel, marker):
+    """For `on_message`: presses Stop when the cell prints the marker."""
+
+    def on_message(message):
+        if message["msg_type"] == "stream" and marker in message["content"]["text"]:
+            kernel.manager.interrupt_kernel()
+
+    return on_message
