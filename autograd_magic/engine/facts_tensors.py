@@ -17,8 +17,9 @@ from .stand_ins import stand_in_for
 from .tensors import Norm, dense_values, runs_user_code, unwatched
 
 without_torch_function: Any = torch._C.DisableTorchFunction
-transforms_are_active: Callable[[], bool] = torch._C._are_functorch_transforms_active
+_transforms_are_active: Callable[[], bool] = torch._C._are_functorch_transforms_active
 _address: Callable[[Tensor], int] = torch._C._storage_address  # type: ignore[attr-defined]
+_jit_is_tracing: Callable[[], bool] = torch._C._is_tracing
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _profiler_is_on = torch._C._autograd._profiler_enabled
@@ -37,6 +38,11 @@ OPTIMIZERS_FOLDER = torch.optim.__path__[0]
 _SUMMED_AS_THEY_ARE = (torch.float32, torch.float64)
 _HALVES = (torch.float16, torch.bfloat16)
 _FEW = 32
+
+
+def is_being_transformed() -> bool:
+    """Under `torch.func` tensors are stand-ins, and `torch.jit.trace` would record our ops."""
+    return _transforms_are_active() or _jit_is_tracing()
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -108,13 +114,13 @@ def total(tensor: Tensor) -> Norm | None:
         and tensor.layout is torch.strided
         and not (tensor.is_nested or _dispatch_modes() or _profiler_is_on() or _is_wrapped(tensor))
     ):
-        if tensor.dim() == 1 and tensor.numel() <= _FEW:
+        if tensor.dim() == 1 and tensor.numel() <= _FEW and not tensor._is_zerotensor():
             return sum(tensor.tolist(), 0.0)
         if dtype in _SUMMED_AS_THEY_ARE:
             return tensor.detach().sum().item()
     with unwatched():
         values = dense_values(tensor)
-        if values is None:
+        if values is None or (values.is_cuda and torch.cuda.is_current_stream_capturing()):
             return None
         found = values.sum(dtype=torch.float32 if dtype in _HALVES else dtype)
         return found.item() if found.is_cpu else found

@@ -13,9 +13,9 @@ from ...analysis.findings.failures import NoHistory
 from ...analysis.findings.paths import children_of, descendants
 from ...engine.facts_tensors import (
     hide_weak_references,
+    is_being_transformed,
     is_readable,
     total,
-    transforms_are_active,
     watch_wrappers,
     without_torch_function,
 )
@@ -79,7 +79,7 @@ class Collector:
         with without_torch_function():
             self._gradients.pass_begins()
             states: dict[int, LeafState] = {}
-            if not transforms_are_active():
+            if not is_being_transformed():
                 for index, tensor in live.graph.leaves.items():
                     if state := self._flow.tag_of(tensor).leaf:
                         states[index], state.uses = state, 0
@@ -104,7 +104,7 @@ class Collector:
         context, graph = self._context, described.live.graph
         is_scaled = run in self._scaled
         self._scaled.discard(run)
-        if transforms_are_active():
+        if is_being_transformed():
             return
         facts = PassFacts(
             run,

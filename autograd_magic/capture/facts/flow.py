@@ -226,7 +226,7 @@ class Flow:
             tag.live = UNKNOWN_LEAVES
             if tensor.is_leaf:
                 self._leaves.adopt(tag, tensor)
-        if not order % 4096 and len(tags.by_id) > tags.sweep_at:
+        if not order % 256 and len(tags.by_id) > tags.sweep_at:
             tags.sweep()
         return tag
 

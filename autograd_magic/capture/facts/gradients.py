@@ -16,7 +16,7 @@ from ...engine.facts_tensors import ENROLMENT, address, base_of, revive, version
 from ...model import Location
 from .context import Context
 from .flow import Flow
-from .leaves import MAX_LEAVES, LeafState, Leaves
+from .leaves import LeafState, Leaves
 from .tags import Tag
 from .writes import Writes
 
@@ -66,9 +66,9 @@ class Gradients:
             return
         if gradient is not None:
             by_address, key = self._leaves.by_grad_address, address(gradient)
-            if len(by_address) > 4 * MAX_LEAVES:
-                by_address.clear()
-            by_address[key] = state
+            if key != state.grad_address and by_address.get(state.grad_address) is state:
+                by_address.pop(state.grad_address, None)
+            state.grad_address, by_address[key] = key, state
         state.grad_was_read = True
         if frame.f_code.co_name == "zero_grad":
             return

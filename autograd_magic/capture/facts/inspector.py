@@ -12,7 +12,7 @@ from ...engine.facts_tensors import (
     OPTIMIZERS_FOLDER,
     PARAMETER_COPY,
     address,
-    transforms_are_active,
+    is_being_transformed,
     without_torch_function,
 )
 from ..observer import ThreadObserver
@@ -96,11 +96,11 @@ class OpInspector:
                 return
             if observer.steps and self._is_optimizers_own(observer, frame):
                 return
-            if handler is not None and not transforms_are_active():
+            if handler is not None and not is_being_transformed():
                 with without_torch_function():
                     handler(op, args, result, frame)
                 return
-        if op.ignored or transforms_are_active():
+        if op.ignored or is_being_transformed():
             return
         flow = self._flow
         with without_torch_function():
@@ -117,14 +117,14 @@ class OpInspector:
         error: Exception,
         frame: FrameType,
     ) -> None:
-        if not transforms_are_active():
+        if not is_being_transformed():
             with without_torch_function():
                 self._failures.note(
                     known_ops.get(func) or classify(func), args, kwargs, error, frame
                 )
 
     def wrapped(self, wrapper: Tensor, source: object, frame: FrameType) -> None:
-        if not transforms_are_active():
+        if not is_being_transformed():
             with without_torch_function():
                 site = self._context.session.observation.sites.at(frame, None)
                 if frame.f_code is PARAMETER_COPY:

@@ -43,6 +43,7 @@ class LeafState:
         self.lost_shares: dict[ThreadState, tuple[Access, Access]] = {}
         self.last_update: tuple[ThreadState, int, Location | None] | None = None
         self.race: Race | None = None
+        self.grad_address: int | None = None
         self.grad_was_read = False
         self.is_fresh = False
         """Its gradient has something that no update has used."""

@@ -72,7 +72,7 @@ class Models:
                 tag = None if parameter is None else self._context.tags.of(parameter)
                 if tag is not None and tag.leaf is not None:
                     self._describe(tag.leaf, model, (*above, module))
-            for stray in _unregistered(module):
+            for stray in _unregistered(module) if self._is_users(module) else ():
                 tag = self._context.tags.of(stray)
                 if tag is not None and tag.leaf is not None:
                     tag.leaf.facts.is_stray = True
@@ -97,8 +97,9 @@ class Models:
         )
 
     def _is_a_librarys_model(self, module: nn.Module) -> bool:
-        if not module._modules or isinstance(module, _CONTAINERS):
-            return False
-        sources = self._context.session.sources
-        forward = getattr(type(module).forward, "__code__", None)
-        return forward is None or not sources.line_in(forward, forward.co_firstlineno)
+        is_composite = bool(module._modules) and not isinstance(module, _CONTAINERS)
+        return is_composite and not self._is_users(module)
+
+    def _is_users(self, module: nn.Module) -> bool:
+        code = getattr(type(module).forward, "__code__", None)
+        return bool(code and self._context.session.sources.line_in(code, code.co_firstlineno))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 TIMELESS = -1
 """The `step` of a leaf."""
 
-_FIRST_SWEEP = 20_000
+_FIRST_SWEEP = 2048
 _MAX_CUTS = 12
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from ...analysis.findings.failures import Write
 from ...engine.facts_tensors import address, version
 
-_MAX_STORAGES = 50_000
+_MAX_STORAGES = 10_000
 _MAX_RUNS = 24
 
 
