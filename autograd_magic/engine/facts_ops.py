@@ -84,7 +84,7 @@ class Op:
             key.endswith("_") and not key.endswith("__") and key not in _NOT_WRITES
         )
         self.can_overflow = key not in _CLOSED
-        self.adds = key in ("add", "add_")
+        self.adds = key in ("add", "add_", "cat", "concat")
         self.moves = key in _MOVES
         self.from_data = key in _FROM_DATA
         self.from_template = key in _FROM_TEMPLATE

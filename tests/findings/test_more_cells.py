@@ -5,12 +5,13 @@ from collections import Counter
 import pytest
 
 from autograd_magic.model.kinds import KINDS
-from tests.findings.cells import loops, missing, numeric, raising, sound
+from tests.findings.cells import forum, loops, missing, numeric, raising, sound
 from tests.findings.running import check, run
 from tests.support.oracles import bits
 
-FAULTY = raising.CELLS + missing.CELLS + numeric.CELLS + loops.CELLS
-HEALTHY = sound.CELLS
+CELLS = [cell for group in (raising, missing, numeric, loops, sound, forum) for cell in group.CELLS]
+FAULTY = [cell for cell in CELLS if cell.kinds]
+HEALTHY = [cell for cell in CELLS if not cell.kinds]
 
 
 def cells(chosen):

@@ -73,6 +73,8 @@ class Leaf:
     made_at: Location | None
     name: str | None = None
     trainable: bool = True
+    follows_cut: bool = False
+    """Made from values that had lost their history."""
     copy_of: int = 0
     """The bit of the parameter that it is a deep copy of."""
     used_at: Location | None = None
@@ -186,6 +188,8 @@ class History:
     races: list[Race] = field(default_factory=list)
     non_leaves: dict[Location | None, NonLeaf] = field(default_factory=dict)
     retentions: dict[Location | None, Retention] = field(default_factory=dict)
+    behind_losses: int = 0
+    """The bits of the leaves that some loss was computed from, with no cut between."""
     last_nan: Nonfinite | None = None
     """The origin of the latest NaN since the last pass."""
     error: str | None = None

@@ -35,6 +35,9 @@ class GradientHealth:
         self._nonfinite: Finding | None = None
         self._overflow: Finding | None = None
         self._overflows = 0
+        self._skipped: Finding | None = None
+        """The first fault in a pass whose step GradScaler will have skipped."""
+        self._skipped_passes = self._scaled_passes = 0
         self._explosion: Finding | None = None
         self._courses: dict[Location | None, Divergence] = {}
         self._streaks: dict[Leaf, _Streak] = {}
@@ -50,7 +53,11 @@ class GradientHealth:
             found = self._judge_gradient(facts, paths)
         elif found is None and run.kind == "backward" and run.parent is None:
             self._judge_sizes(facts, paths)
-        if found is not None:
+        self._scaled_passes += facts.scaled and run.parent is None
+        if found is not None and facts.scaled and self._overflows <= MAX_OVERFLOWS_IN_A_ROW:
+            self._skipped = self._skipped or found
+            self._skipped_passes += run.parent is None
+        elif found is not None:
             course = self._courses.get(run.location)
             self.follows_divergence = course is not None and course.is_under_way
             if course is not None and self.follows_divergence:
@@ -98,6 +105,9 @@ class GradientHealth:
 
     def findings(self, history: History) -> Iterator[Finding]:
         nonfinite = self._nonfinite or refused_nan(history) or self._overflow
+        if nonfinite is None and self._skipped is not None:
+            is_occasional = self._skipped_passes <= self._scaled_passes / 2
+            nonfinite = replace(self._skipped, severity="note") if is_occasional else self._skipped
         course = next((course for course in self._courses.values() if course.is_certain), None)
         if self._explosion is not None:
             yield self._explosion
@@ -108,10 +118,11 @@ class GradientHealth:
         elif course is not None:
             yield diverged(course)
             return
+        sound_inputs = {leaf.made_at for leaf in self._sound if not leaf.is_parameter}
         lasting = {
             streak.first.finding.location: streak.first.finding
-            for streak in reversed(self._streaks.values())
-            if streak.from_the_start
+            for leaf, streak in reversed(self._streaks.items())
+            if (streak.from_the_start and (leaf.is_parameter or leaf.made_at not in sound_inputs))
             or (streak.first.can_begin_late and streak.passes >= MIN_DEAD_PASSES)
         }
         yield from lasting.values()

@@ -22,8 +22,11 @@ class _Intent:
         self._any_step = any(leaf.steps or leaf.updates for leaf in leaves)
         self._optimizers = {leaf.enrolled_at for leaf in leaves} - {None}
         self._trained_models = {leaf.model for leaf in self._trained} - {None}
-        # The passes served nothing that the user keeps as a parameter, updates or looks at.
-        self._in_vain = not any(x.is_parameter or x.grad_read_at or x.steps for x in self._trained)
+        # The passes ended at the cut, in tensors that the user neither updates nor looks at.
+        self._in_vain = all(
+            x.follows_cut and not (x.is_parameter or x.grad_read_at or x.steps)
+            for x in self._trained
+        )
 
     def is_optimised(self, leaf: Leaf) -> bool:
         only_optimizer = not self._any_step and len(self._optimizers) == 1
@@ -38,6 +41,8 @@ class _Intent:
     def severity(self, leaf: Leaf, cut: Cut | None) -> Severity | None:
         if self.crashed_on(leaf):
             return "error"
+        if cut is None and leaf.bit & self._history.behind_losses:
+            return None  # It dropped out of a derivative, as a last bias does.
         if self.is_optimised(leaf):
             return "note" if leaf.optional and cut is None else "warning"
         if cut is not None and self._in_vain:
@@ -46,9 +51,10 @@ class _Intent:
             return None
         is_accident = cut is not None and cut.kind in (*ACCIDENTS, "function")
         has_trained_siblings = leaf.model in self._trained_models
-        if is_accident and (has_trained_siblings or leaf.missed_at):
+        was_expected = leaf.missed_at is not None
+        if cut is not None and is_accident + has_trained_siblings + was_expected >= 2:
             return "warning"
-        return "note" if has_trained_siblings or leaf.missed_at else None
+        return "note" if has_trained_siblings or was_expected else None
 
 
 def crashed_at(location: Location | None, history: History) -> bool:
@@ -186,13 +192,13 @@ def non_leaf(found: NonLeaf, history: History) -> Finding | None:
     effect = "its .grad stays None"
     if found.by_optimizer:
         effect = "an optimizer cannot train it"
-    source = f"the result of `{found.op}`" if found.op else "a computed tensor"
+    what = f"the result of `{found.op}`" if found.op else "a computed tensor"
+    what = f"is {what} and not a leaf" if found.requires_grad else "does not require grad"
     return finding(
         KIND,
         "error" if crashed or found.by_optimizer else "warning",
         location,
-        f"{name} is {source} and not a leaf that requires grad, so {effect} "
-        f"({line(found.asked_at, location)}).",
+        f"{name} {what}, so {effect} ({line(found.asked_at, location)}).",
         "Compute the value first and call .requires_grad_() last, and update it in place under "
         "torch.no_grad(). To see an intermediate gradient, call .retain_grad() on it.",
         [("needed as a leaf", found.asked_at)],

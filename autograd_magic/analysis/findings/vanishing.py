@@ -1,5 +1,6 @@
 """`vanishing-grad`: a gradient that dies in one op, or fades over depth."""
 
+import math
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ FAINT = 1e-5
 """Of the largest gradient in the pass."""
 DECADES_OVER_DEPTH = 6
 DECADES_IN_ONE_OP = 5
+MIN_DEAD_VALUES = 8
 _SOLVED_LOSS = 1e-3
 
 
@@ -66,6 +68,9 @@ def _dead(facts: PassFacts, paths: Paths, dead: list[int], is_solved: bool) -> I
             fix = _saturation_cure(kind)
             if _is_hinge(facts, paths, node):
                 continue
+        elif kind == "NativeLayerNorm" and _shape(facts, node)[-1:] == (1,):
+            cause = f"{op} normalises a single value, which always gives zero"
+            fix = "Remove it, or normalise before the features are reduced to one."
         elif kind in PRODUCTS and len(set(starved)) > 1 and _is_deadlock(facts, paths, node):
             cause = f"Both factors of {op} are zero, so each blocks the other's gradient"
             fix = "Initialise at least one of them with random values."
@@ -79,8 +84,14 @@ def _dead(facts: PassFacts, paths: Paths, dead: list[int], is_solved: bool) -> I
             f"The gradient of {listed(leaves)} is exactly zero."
         )
         related = [("initialised", leaves[0].made_at)]
-        found = finding(KIND, "warning", location, message, fix, related)
+        is_chance = kind in RECTIFYING and math.prod(_shape(facts, node)) < MIN_DEAD_VALUES
+        found = finding(KIND, "note" if is_chance else "warning", location, message, fix, related)
         yield Vanished(found, leaves, kind in RECTIFYING)
+
+
+def _shape(facts: PassFacts, node: int) -> tuple[int, ...]:
+    specs = facts.run.columns.gradients[node]
+    return (specs and specs[0] and specs[0].shape) or ()
 
 
 def _saturation_cure(kind: str) -> str:

@@ -144,6 +144,7 @@ class Collector:
         facts.nonfinite_at = self._flow.nonfinite.by_line
         for tag in roots:
             marks = tag.marks or NO_MARKS
+            self._context.history.behind_losses |= tag.live
             origin = self._flow.nonfinite.named(marks.nonfinite, described.names)
             facts.loss_nonfinite = facts.loss_nonfinite or origin
             facts.constant_term = facts.constant_term or marks.constant_term

@@ -19,6 +19,7 @@ class Escape:
     """Values that one line took out of torch."""
 
     cuts: Cuts
+    of_leaf: bool
     last: float | None = None
     total: float = 0.0
 

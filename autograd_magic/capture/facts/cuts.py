@@ -11,11 +11,13 @@ from ...analysis.findings.facts import Cut, CutKind, Cuts
 from ...engine.facts_ops import Op
 from ...engine.facts_tensors import FUNCTION_APPLY, GRAD_DECORATOR, GRAD_MODE_FILES
 from ...model import Location
+from ..sites import Site
 from .context import Context, Escape
 from .tags import Tag, merged
 
 _DETACHING = ("detach", "detach_", "data", "__deepcopy__")
 _KEEP_A_TERM = ("add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_", "mean", "sum", "neg")
+_NEVER_A_LOST_TERM = ("frozen", "function", "copy", "sample")
 _MAX_ESCAPES = 16
 
 Term = tuple[Cut, int, Location | None]
@@ -91,7 +93,7 @@ class CutFinder:
             found = merged(found, {here if is_preamble else cut: bits}) or {}
         escapes = context.thread.escapes
         if location in escapes or len(escapes) < _MAX_ESCAPES:
-            escape = escapes.setdefault(location, Escape({}))
+            escape = escapes.setdefault(location, Escape({}, tag.leaf is not None))
             escape.cuts = merged(escape.cuts, found) or {}
             if type(result) is float:
                 escape.last, escape.total = result, escape.total + result
@@ -105,12 +107,24 @@ class CutFinder:
 
     def returning(self, args: Sequence[object]) -> Cuts | None:
         """The cuts behind a number among the arguments that is a round multiple of an escape."""
-        numbers = [arg for arg in args if type(arg) is float and arg and not _is_round(arg)]
-        for escape in self._context.thread.escapes.values() if numbers else ():
+        floats = [arg for arg in args if type(arg) is float]
+        numbers = [number for number in floats if number and not _is_round(number)]
+        for escape in self._context.thread.escapes.values() if floats else ():
+            if any(number is escape.last for number in floats):
+                return escape.cuts
             for value in (escape.last, escape.total):
                 if value and any(_is_round(number / value) for number in numbers):
                     return escape.cuts
         return None
+
+    def perhaps_returning(self, args: Sequence[object], site: Site) -> Cuts | None:
+        """For any number that meets the graph on the line of an escape, or after a leaf's."""
+        cuts = None
+        if any(type(arg) in (float, int) for arg in args):
+            for location, escape in self._context.thread.escapes.items():
+                if escape.of_leaf or location == site.location:
+                    cuts = merged(cuts, escape.cuts)
+        return cuts
 
     def forget_escapes(self) -> None:
         self._context.thread.escapes.clear()
@@ -126,10 +140,12 @@ class CutFinder:
         if op.key in ("add", "add_"):
             # Adding a detached difference swaps a value and keeps a gradient, on purpose.
             fresh = [t for t in constants if t.step == self._context.step and t.op != "sub"]
+            # So does taking a constant out and putting it back, as a stable log-sum-exp does.
+            taken_out = {cut for t in inputs if t.live and t.marks for cut in t.marks.cuts or ()}
             for cuts in (returned, *(tag.marks and tag.marks.cuts for tag in fresh)):
                 if cuts and not any(cut.of_difference for cut in cuts):
                     for cut, bits in cuts.items():
-                        if cut.kind not in ("frozen", "function"):
+                        if cut.kind not in _NEVER_A_LOST_TERM and cut not in taken_out:
                             return cut, bits, location
         elif constants or (
             op.key.startswith(("mul", "div")) and sum(bool(t.live) for t in inputs) > 1

@@ -32,7 +32,7 @@ class Flow:
         self._reads_values = not context.light
         self._order = count()
         self.running_sums: dict[Location | None, tuple[Tag, int]] = {}
-        """For each line that adds scalars with a common history, its result and its terms."""
+        """For each line that builds up a sum or a concatenation: its result and its terms."""
         self.cuts = CutFinder(context)
         self.nonfinite = NonfiniteFinder(context)
 
@@ -91,7 +91,7 @@ class Flow:
             self._note_sum(inputs, tag, result)
 
     def _note_sum(self, inputs: list[Tag], tag: Tag, result: Tensor) -> None:
-        if is_readable(result) and result.dim() == 0:
+        if is_readable(result) and (tag.op.endswith("cat") or result.dim() == 0):
             last, terms = self.running_sums.get(tag.site.location, (None, 1))
             goes_on = inputs[0] is last or inputs[1] is last
             self.running_sums[tag.site.location] = tag, terms + 1 if goes_on else 2
@@ -167,6 +167,9 @@ class Flow:
                 marks = self._with_cuts(marks, returned)
             elif op.from_data and not inputs:
                 marks = Marks(guessed_cuts=self.cuts.recent_escapes())
+            elif site is not None and (guess := self.cuts.perhaps_returning(arguments, site)):
+                marks = marks or NO_MARKS
+                marks = marks._replace(guessed_cuts=merged(marks.guessed_cuts, guess))
         if site is not None and result.requires_grad:
             return live, self._with_history(op, inputs, result, site, marks, returned), site
         if marks is not None and (marks.chained_steps or marks.constant_term):

@@ -61,14 +61,11 @@ class Gradients:
         context, tag = self._context, self._flow.tag_of(tensor)
         state = tag.leaf
         if state is None:
-            if gradient is None and context.is_users(frame):
+            if gradient is None and context.is_users(frame) and not (tensor.is_leaf and tag.live):
                 self._missed_on_non_leaf(tag, tensor, frame, by_optimizer=False)
             return
         if gradient is not None:
-            by_address, key = self._leaves.by_grad_address, address(gradient)
-            if key != state.grad_address and by_address.get(state.grad_address) is state:
-                by_address.pop(state.grad_address, None)
-            state.grad_address, by_address[key] = key, state
+            self._leaves.locate_gradient(state, gradient)
         state.grad_was_read = True
         if frame.f_code.co_name == "zero_grad":
             return
@@ -103,16 +100,14 @@ class Gradients:
         self, tag: Tag, tensor: Tensor, frame: FrameType, by_optimizer: bool
     ) -> None:
         context, made_at = self._context, tag.site.location
-        was_cut = not tensor.requires_grad and tag.marks is not None and tag.marks.cuts
         if tensor.retains_grad or made_at in context.history.non_leaves:
             return
-        if not tensor.is_leaf or was_cut:
-            names = context.names(frame)
-            name, _ = names.of_leaf(tensor)
-            names.close()
-            context.history.non_leaves[made_at] = NonLeaf(
-                name, tag.op, made_at, context.line(frame), by_optimizer, tensor.requires_grad
-            )
+        names = context.names(frame)
+        name, _ = names.of_leaf(tensor)
+        names.close()
+        context.history.non_leaves[made_at] = NonLeaf(
+            name, tag.op, made_at, context.line(frame), by_optimizer, tensor.requires_grad
+        )
 
     def written(self, op: Op, target: Tensor, kwargs: dict[str, Any], frame: FrameType) -> None:
         context, leaves, key = self._context, self._leaves, address(target)
@@ -161,7 +156,7 @@ class Gradients:
         name = f"{type(optimizer).__name__}.step"
         step = self._steps.open[-1] = _Step(name, self._context.line(frame), has_closure, versions)
         for state, tensor, _ in self._members(step):
-            state.facts.steps += 1
+            state.facts.steps += state.facts.trainable or not state.facts.is_parameter
             state.facts.stepped_at = step.location
             if not has_closure:
                 self._leaves.updated(state, tensor, step.location, by_optimizer=True)

@@ -19,7 +19,7 @@ from ..observer import ThreadObserver
 from ..sites import NOWHERE, Site
 from .context import Context
 from .flow import Flow
-from .gradients import Gradients
+from .gradients import CLEARING, Gradients
 from .leaves import Leaves
 from .op_failures import OpFailures
 from .tags import merged
@@ -94,7 +94,7 @@ class OpInspector:
             handler = self._handlers.get(op.key)
             if op.ignored and handler is None:
                 return
-            if observer.steps and self._is_optimizers_own(observer, frame):
+            if observer.steps and self._is_optimizers_own(observer, op, frame):
                 return
             if handler is not None and not is_being_transformed():
                 with without_torch_function():
@@ -142,9 +142,9 @@ class OpInspector:
             self._gradients.step_ends()
 
     @staticmethod
-    def _is_optimizers_own(observer: ThreadObserver, frame: FrameType) -> bool:
+    def _is_optimizers_own(observer: ThreadObserver, op: Op, frame: FrameType) -> bool:
         code = frame.f_code
-        if code.co_name == "zero_grad":
+        if code.co_name == "zero_grad" or op.key in CLEARING:
             return False
         return not observer.steps[-1] or code.co_filename.startswith(OPTIMIZERS_FOLDER)
 

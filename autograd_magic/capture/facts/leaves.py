@@ -10,6 +10,7 @@ from torch.nn import Parameter
 
 from ...analysis.findings.facts import UNKNOWN_LEAVES, Access, Cut, Leaf, Race, StaleUpdate
 from ...engine.facts_tensors import address, revive, version
+from ...engine.tensors import norms
 from ...model import Location
 from .context import Context, ThreadState
 from .tags import TIMELESS, Tag, merged
@@ -93,10 +94,18 @@ class Leaves:
         facts.trainable = tensor.requires_grad
         tag.live = facts.bit if facts.trainable else 0
         cuts = tag.marks and tag.marks.cuts
+        facts.follows_cut = bool(cuts or (tag.marks and tag.marks.guessed_cuts))
         kept = {cut: bits for cut, bits in (cuts or {}).items() if cut.kind != "frozen"}
         frozen = None if facts.trainable else {Cut("frozen", "", tag.leaf.frozen_at): facts.bit}
         if kept or frozen or cuts:
             tag.mark(cuts=merged(kept or None, frozen))
+
+    def locate_gradient(self, state: LeafState, gradient: Tensor) -> None:
+        """So that a write to it is recognised."""
+        by_address, key = self.by_grad_address, address(gradient)
+        if key != state.grad_address and by_address.get(state.grad_address) is state:
+            by_address.pop(state.grad_address, None)
+        state.grad_address, by_address[key] = key, state
 
     def pass_begins(self, state: LeafState, tensor: Tensor) -> None:
         gradient = tensor.grad
@@ -108,8 +117,15 @@ class Leaves:
             state.inherited = False
         elif not (state.facts.got_gradient or state.grad_was_read):
             state.inherited = True
-        if state.spent is not None and state.spent != _identity(gradient):
+        if state.spent is not None and (
+            state.spent != _identity(gradient) or self._is_zero(gradient)
+        ):
             state.spent = state.added_at = None
+
+    def _is_zero(self, gradient: Tensor | None) -> bool:
+        if self._context.light or gradient is None or not gradient.is_cpu:
+            return False
+        return norms([gradient]) == [0]
 
     def accumulated(self, state: LeafState, tensor: Tensor, access: Access) -> None:
         thread, now = self._context.thread, perf_counter_ns()
@@ -166,6 +182,7 @@ class Leaves:
         if gradient is None:
             state.facts.wiped_at = state.wiped_at or state.facts.wiped_at
             return
+        self.locate_gradient(state, gradient)
         if state.wiped_at and by_optimizer:
             state.facts.wiped_at = state.wiped_at
         else:

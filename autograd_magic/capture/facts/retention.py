@@ -13,7 +13,7 @@ from .leaves import Leaves
 from .tags import Tag
 
 MIN_STORED_STEPS = 4
-MIN_GROWING_PASSES = 4
+MIN_GROWING_PASSES = 6
 MIN_UNWALKED = 10
 
 
@@ -36,17 +36,17 @@ class Retentions:
         ends = self._step_ends.setdefault(run.thread.native_id, [])
         if len(ends) == 2 and min(numbers) < ends[0]:
             late = {place for place, n in zip(locations, numbers, strict=True) if n < ends[0]}
-            if not self._grew(run, numbers, ends[1]):
-                self._walked_late |= late
+            self._walked_late |= late
+            self._note_growth(run, numbers, ends[1])
         ends[:] = [*ends[-1:], next_sequence_number()]
         step = self._context.step
         if step > MIN_STORED_STEPS and (step <= 16 or step & (step - 1) == 0):
             self.look(frame, at_end=False)
 
-    def _grew(self, run: Pass, numbers: list[int], previous_end: int) -> bool:
+    def _note_growth(self, run: Pass, numbers: list[int], previous_end: int) -> None:
         """A retained graph that each pass extends, and walks again in full."""
         if not run.retain_graph:
-            return False
+            return
         first, last, times = self._growth.get(run.location, (len(numbers), 0, 0))
         times = times + 1 if len(numbers) > last else 0
         self._growth[run.location] = first if times else len(numbers), len(numbers), times
@@ -59,7 +59,6 @@ class Retentions:
             self._found[location] = Retention(
                 "rewalked", location, times + 2, made_at=run.location, nodes=sizes
             )
-        return times > 0
 
     def look(self, frame: FrameType, at_end: bool) -> None:
         """Counts the live tensors with a history, by the line that made them."""
@@ -109,7 +108,7 @@ class Retentions:
             return
         newest = max((tag for tags in stored.values() for tag in tags), key=lambda t: t.order)
         made_at = newest.site.location
-        if (steps := len({tag.step for tag in stored[made_at]})) >= MIN_STORED_STEPS:
+        if (steps := len({tag.step for tag in stored[made_at]})) >= MIN_UNWALKED:
             self._found[made_at] = Retention(
                 "stored", made_at, steps, None, made_at, made_at in self._walked
             )

@@ -273,6 +273,35 @@ CELLS = [
         F.mse_loss(net[1](torch.randn(2, 5, 8)), torch.randn(2, 5, 8)).backward()
         opt.step()
     """),
+    healthy("optimizer-that-clears", """
+        class Plain(torch.optim.Optimizer):
+            def step(self):
+                for p in self.param_groups[0]["params"]:
+                    p.data -= 0.01 * p.grad
+                    p.grad.zero_()
+        opt = Plain(net.parameters(), {})
+        for x in batches:
+            net(x).square().mean().backward()
+            opt.step()
+    """, before=MODEL),
+    healthy("one-bad-batch-under-a-grad-scaler", """
+        scaler = torch.amp.GradScaler("cpu")
+        for step, x in enumerate(batches):
+            opt.zero_grad()
+            scaler.scale((net(x) * (1e30 if step == 3 else 1)).square().mean()).backward()
+            scaler.step(opt)
+            scaler.update()
+    """, before=MODEL),
+    healthy("plain-tensor-on-detached-features", """
+        w = torch.zeros(8, requires_grad=True)
+        (net[:2](batches[0]).detach() @ w - 1).square().mean().backward()
+    """, before=MODEL),
+    healthy("a-loss-after-each-layer", """
+        h = batches[0]
+        for layer in [nn.Linear(4, 4) for _ in range(5)]:
+            h = layer(h).tanh()
+            h.square().mean().backward(retain_graph=True)
+    """, before=MODEL),
     healthy("lbfgs", """
         opt = torch.optim.LBFGS(net.parameters(), line_search_fn="strong_wolfe")
         def closure():
