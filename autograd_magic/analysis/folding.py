@@ -9,6 +9,7 @@ from itertools import count
 from ..model import Pass
 from .groups import Arranger, Group, Item
 from .hosts import find_hosts
+from .module_paths import nesting_paths
 from .ops import LEAF, node_name
 from .order import flow_order
 
@@ -31,8 +32,7 @@ class Folding:
 
     def _nest_modules(self) -> list[Item]:
         arranger = Arranger(self.run.columns)
-        modules = self.run.columns.module
-        paths = {module: module.split(".") if module else [] for module in set(modules)}
+        ops = [index for index in self.order if self.hosts[index] == index]
         path: list[str] = []
         levels: list[list[Item]] = [[]]
 
@@ -42,14 +42,12 @@ class Folding:
                 levels[-1].append(finished)
                 path.pop()
 
-        for index in self.order:
-            if self.hosts[index] == index:
-                target = paths[modules[index]]
-                leave_until_inside(target)
-                for name in target[len(path) :]:
-                    path.append(name)
-                    levels.append([])
-                levels[-1].append(index)
+        for index, target in zip(ops, nesting_paths(self.run.columns, ops), strict=True):
+            leave_until_inside(target)
+            for name in target[len(path) :]:
+                path.append(name)
+                levels.append([])
+            levels[-1].append(index)
         leave_until_inside([])
         return arranger.arrange(levels[0])
 
@@ -79,7 +77,7 @@ class Folding:
         name, module = columns.name[item], columns.module[item]
         if name == LEAF and (parameter := columns.parameter[item]):
             return _relative(parameter, outer)
-        if self.hosts[item] == item and module and module != outer:
+        if self.hosts[item] == item and module and not f".{outer}".endswith(f".{module}"):
             return _relative(module, outer)
         return node_name(name)
 

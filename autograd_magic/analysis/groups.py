@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Literal
 
 from ..model import Location, NodeColumns
+from .module_paths import common_start
 from .ops import op_name
 
 GroupKind = Literal["pass", "module", "repeat", "step", "line", "range"]
@@ -50,12 +51,9 @@ def _without_numbers(path: str | None) -> str:
 
 def _family_name(path: str, sibling: str) -> str:
     """`stages` for `net.stages.3.layers` and `net.stages.1.layers`."""
-    shared = []
-    for part, other in zip(path.split("."), sibling.split("."), strict=False):
-        shared.append(part)
-        if part != other:
-            break
-    return _without_numbers(".".join(shared)).rpartition(".")[2]
+    parts = path.split(".")
+    shared = common_start(parts, sibling.split("."))
+    return _without_numbers(".".join(parts[: len(shared) + 1])).rpartition(".")[2]
 
 
 class Arranger:

@@ -39,7 +39,7 @@ def static_html(trace: TraceData, folding: Folding | None, view: str | None = No
 
 
 def _paragraph(text: str) -> str:
-    return f"<p>{escape(text)}</p>"
+    return f"<p>{_prose(text)}</p>"
 
 
 def _prose(text: str) -> str:

@@ -59,16 +59,19 @@ def outcome(run: Pass, trace: TraceData) -> str | None:
     if run.stopped_at is not None:
         relation = "at" if run.status == "interrupted" else "in"
         sentence += f" {relation} {words.node_label(run.nodes[run.stopped_at], trace)}"
-    if run.status == "interrupted" and None not in run.columns.ran:
-        finished = sum(end is not None for end in run.columns.end_ns)
-        sentence += f", after {finished:,} of {words.counted(len(run.nodes), 'node')}"
-    if run.error and run.error != "KeyboardInterrupt":
-        return f"{sentence}: {_first_line(run.error, trace)}"
-    return sentence + "."
+    error = (run.error or "").removeprefix("KeyboardInterrupt").removeprefix(": ")
+    if not error or any(error in finding.message for finding in trace.findings):
+        return sentence + "."
+    if run.status == "interrupted":
+        # The account of a stop names its node, and says what became of the gradients: keep it all.
+        return f"Interrupted. {' '.join(error.split())}"
+    return f"{sentence}: {_first_line(error, trace)}"
 
 
 def _first_line(error: str, trace: TraceData) -> str:
-    return words.shortened(words.without_paths(error, trace).partition("\n")[0], 300)
+    return words.shortened(
+        words.without_paths(error, trace).partition("\n")[0].partition(" Hint:")[0], 400
+    )
 
 
 def remarks(trace: TraceData) -> list[str]:

@@ -1,5 +1,6 @@
 """How numbers, places and threads are written."""
 
+from collections import Counter
 from pathlib import PureWindowsPath
 
 from ..analysis.ops import node_name
@@ -39,6 +40,18 @@ def tail(path: str, most: int) -> str:
     while len(path) > most and "." in path:
         path = path.partition(".")[2]
     return shortened(path, most)
+
+
+def without_common_start(paths: list[str]) -> list[str]:
+    """Drops the leading parts that nearly all of these dotted paths have, such as `model.`."""
+    while len(paths) > 2:
+        heads = Counter(path.partition(".")[0] + "." for path in paths if path.count(".") > 1)
+        head, count = max(heads.items(), key=lambda entry: entry[1], default=("", 0))
+        numbered = any(path.removeprefix(head)[:1].isdigit() for path in paths)
+        if count < 0.8 * len(paths) or numbered:
+            break
+        paths = [path.removeprefix(head) for path in paths]
+    return paths
 
 
 def device(name: str) -> str:

@@ -102,3 +102,20 @@ def test_a_nested_pass_is_not_counted_twice():
 def test_memory_that_was_not_measured_sums_to_none():
     totals = line_totals(examples.five_nodes(light=True))
     assert [total.saved_bytes for total in totals.values()] == [None]
+
+
+class UsesAHelper(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.down(nn.Softsign()(self.up(x)))
+
+
+def test_a_module_that_no_model_holds_does_not_cut_its_layer_in_two():
+    net = nn.Sequential(*[UsesAHelper() for _ in range(5)])
+    with am.record() as recording:
+        net(torch.ones(4)).sum().backward()
+    _, repeat = Folding(recording.trace.passes[0]).root.children
+    assert [layer.label for layer in repeat.children] == [f"net.{n}" for n in (4, 3, 2, 1, 0)]

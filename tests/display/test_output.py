@@ -124,3 +124,22 @@ def test_names_stay_text_in_the_html():
     assert html.count("</script>") == 1
     assert "<img src=x" not in html
     assert "&lt;img src=x" in html
+
+
+def test_a_crashed_pass_shows_its_node_and_invents_no_time(kernel):
+    kernel.check("import os\ny = torch.ones(2, requires_grad=True)")
+    crash = "z = y.exp()\nz.grad_fn.register_prehook(lambda _: os._exit(3))\nz.sum().backward()"
+    data = shown(kernel.run(f"%%backward_trace --isolate -o trace\n{crash}"))
+    assert re.search(r"Crashed in \w+Backward0", data["text/plain"])
+    assert "time unknown" in data["text/html"]
+    assert (
+        kernel.eval("trace.plot.timeline().axes[0].texts[0].get_text()")
+        == "This trace has no times."
+    )
+
+
+def test_an_interrupted_pass_says_what_became_of_the_gradients(kernel):
+    stop = "z.register_hook(lambda _: signal.raise_signal(signal.SIGINT))"
+    code = f"import signal\nz = torch.ones(2, requires_grad=True).exp().sin()\n{stop}"
+    data = shown(kernel.run(f"%%backward_trace\n{code}\nz.sum().backward()"))
+    assert re.search(r"Interrupted\. .*No gradient had been written", data["text/plain"])

@@ -10,7 +10,7 @@ from ...analysis.memory import held_over_time
 from ...analysis.ops import node_name
 from ...analysis.totals import total_of, totals_by
 from ...model import TraceData
-from .. import summary
+from .. import summary, words
 from .rows import Rows
 from .tables import Json, Tables, total_entry
 
@@ -27,7 +27,8 @@ def pass_entry(trace: TraceData, rows: Rows, tables: Tables, most: int | None) -
         return [total_entry(number(key), total) for key, total in ranked]
 
     largest = sorted(run.saved or (), key=lambda storage: -storage.nbytes)[:_MOST_STORAGES]
-    leaves = named_leaves(run, rows.folding.order).items()
+    leaves = named_leaves(run, rows.folding.order)
+    short_names = words.without_common_start(list(leaves))
     return {
         "label": summary.pass_label(run, trace),
         "status": run.status,
@@ -49,8 +50,8 @@ def pass_entry(trace: TraceData, rows: Rows, tables: Tables, most: int | None) -
         "groups": rows.tree(tables),
         "sharedSpans": rows.shared_spans(tables),
         "leaves": [
-            {"name": name, "row": row_of[index]}
-            for name, index in leaves
+            {"name": name, "short": short, "row": row_of[index]}
+            for (name, index), short in zip(leaves.items(), short_names, strict=True)
             if rows.items[row_of[index]] == index
         ],
         "byOp": totals(map(node_name, columns.name), tables.strings),

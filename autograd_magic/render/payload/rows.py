@@ -44,11 +44,12 @@ class Rows:
         opened = folding.opened(boxes, boxes + 40, thorough=True) | folding.around_the_stop()
         names = folding.run.columns.name
         # Leaves keep their rows, for the chart of gradients.
-        leaves = set([index for index in folding.order if names[index] == LEAF][: max(boxes, 600)])
+        hung = [at for at in folding.order if names[at] == LEAF and folding.hosts[at] != at]
+        leaves = set(hung[: max(boxes, 600)])
         members: dict[Item, list[int]] = {}
         for item, nodes in folding.boxes(opened).items():
             if isinstance(item, Group):
-                members[item] = [index for index in nodes if index not in leaves] or nodes
+                members[item] = [index for index in nodes if index not in leaves]
             own_rows = leaves.intersection(nodes) if isinstance(item, Group) else nodes
             members.update({index: [index] for index in own_rows})
         row_of = [0] * len(names)

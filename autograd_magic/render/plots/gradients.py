@@ -55,7 +55,8 @@ def draw_gradients(run: Pass, light: bool, ax: Axes | None = None) -> Axes:
             )
 
     ticks = range(0, len(named), (len(named) - 1) // _MOST_LABELS + 1)
-    labels = [words.tail(named[at][0], 28) for at in ticks]
+    names = words.without_common_start([name for name, _ in named])
+    labels = [words.shortened(names[at], 28) for at in ticks]
     ax.set_xticks(ticks, labels, rotation=45, ha="right", rotation_mode="anchor", size=8, **LITERAL)
     ax.set(xlim=(-0.7, len(named) - 0.3), ylabel="gradient norm (L2)")
     ax.set_xlabel("leaves, from the input to the loss")

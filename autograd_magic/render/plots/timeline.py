@@ -21,6 +21,7 @@ from .canvas import (
     SKY,
     bare_axes,
     legend_above,
+    say,
     tidy,
 )
 
@@ -38,8 +39,10 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
     ax = ax or bare_axes(10, 0.95 + 0.55 * max(len(lanes), 1), (2.1, 0.55, 0.2, 0.35))
     ends = [*map(end_of, trace.passes), *(p.start_ns + p.duration_ns for p in trace.phases)]
     starts = [*(run.start_ns for run in trace.passes), *(p.start_ns for p in trace.phases)]
-    start_ms = min(starts, default=0) * _MS
-    length_ms = max(max(ends, default=0) * _MS - start_ms, 0.001)
+    if max(ends, default=0) <= min(starts, default=0):
+        return say(ax, "This trace has no times.")
+    start_ms = min(starts) * _MS
+    length_ms = max(ends) * _MS - start_ms
 
     phases: dict[tuple[str, int], list[Span]] = defaultdict(list)
     for phase in trace.phases:

@@ -38,11 +38,14 @@ function PassDetails() {
   const { doc, pass, store } = useViewer();
   const { caller } = pass;
   const ranked = (totals: Total[], kind: Selection["kind"], label: (id: number) => string) =>
-    totals.flatMap(({ key: id, host, device }) =>
-      id === null
-        ? []
-        : [{ label: label(id), host, device, pick: () => store.select({ kind, id }) }],
-    );
+    totals.every(({ key }) => key === null)
+      ? []
+      : totals.map(({ key: id, host, device }) => ({
+          label: id === null ? `no known ${kind}` : label(id),
+          host,
+          device,
+          pick: () => id !== null && store.select({ kind, id }),
+        }));
   const line = (id: number) =>
     `${doc.locations[id].label.replace(/^.*, /, "")}  ${doc.locations[id].text ?? ""}`;
   const name = (id: number) => doc.strings[id];

@@ -27,7 +27,7 @@ export function Header() {
       )}
       {pass?.outcome && (
         <p class={`banner ${pass.status === "interrupted" ? "warning" : "error"}`}>
-          {pass.outcome}
+          <Prose text={pass.outcome} />
         </p>
       )}
       {[...doc.remarks, ...(doc.reduced ? [doc.reduced] : [])].map((remark) => (

@@ -39,18 +39,14 @@ export function tensor(values: Float[]): string {
   return values.length === 1 ? listed : `[${listed}]`;
 }
 
+export const sumOf = (parts: Float[][]) => parts.map(tensor).join(" + ").replaceAll("+ -", "− ");
+
 export const clip = (text: string, most: number) =>
   text.length <= most ? text : `${text.slice(0, Math.max(0, most - 1))}…`;
 
 /** For dotted paths, whose end says the most. */
 export const clipStart = (text: string, most: number) =>
   text.length <= most ? text : `…${text.slice(text.length - most + 1).replace(/^\./, "")}`;
-
-/** As many of a dotted path's last parts as fit. */
-export function pathEnd(path: string, most: number): string {
-  const dot = path.indexOf(".", path.length - most - 1);
-  return path.length > most && dot >= 0 ? path.slice(dot + 1) : clipStart(path, most);
-}
 
 export const capitalised = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);
 

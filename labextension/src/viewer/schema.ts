@@ -79,7 +79,7 @@ const pass = v.object({
     open: v.array(v.boolean()),
   }),
   sharedSpans: list({ row: number, thread: number, start: number, end: number }),
-  leaves: list({ name: text, row: number }),
+  leaves: list({ name: text, short: text, row: number }),
   byOp: v.array(total),
   byModule: v.array(total),
   byLine: v.array(total),

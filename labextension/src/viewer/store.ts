@@ -47,7 +47,7 @@ export function selectedRows(pass: Pass, selection: Selection | null): number[] 
 }
 
 // Past this, opening one more group closes those elsewhere, which keeps layout quick.
-const MOST_BOXES = 120;
+const MOST_BOXES = 70;
 
 export class Store {
   state: State;

@@ -83,7 +83,7 @@ export function Canvas({ scene, paint, found, follow, sent }: Props) {
           patternTransform="rotate(45)"
         >
           <rect width={7} height={7} style="fill:var(--box)" />
-          <rect width={2} height={7} style="fill:var(--soft)" />
+          <rect width={1} height={7} style="fill:var(--soft)" />
         </pattern>
         <g transform={`translate(${camera.x},${camera.y}) scale(${camera.scale})`}>{drawing}</g>
       </svg>

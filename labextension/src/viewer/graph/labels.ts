@@ -29,9 +29,12 @@ export function labelFor(doc: Doc, pass: Pass, box: Box, brief: boolean): Label 
   const location = doc.locations[nodes.location[box.id] ?? -1];
   const code =
     nodes.module[box.id] === null && location?.text && !brief ? `: ${location.text}` : "";
-  const origin =
-    stringAt(doc, nodes.region[box.id]) ?? (location ? `line ${location.line}${code}` : "");
   const leaves = [...box.leaves];
+  // An op from before recording began has no line, but its parameters still say where it is.
+  const owner = leaves.length ? stringAt(doc, nodes.module[leaves[0]]) : null;
+  const origin =
+    stringAt(doc, nodes.region[box.id]) ??
+    (location ? `line ${location.line}${code}` : (owner ?? ""));
   const pills: Pill[] =
     leaves.length > 2
       ? [{ text: counted(leaves.length, "parameter"), row: null }]

@@ -28,11 +28,15 @@ interface BoxProps {
 }
 
 export function BoxShape({ box, rect, label, paint, found }: BoxProps) {
-  const { doc, pass, store, selected } = useViewer();
+  const { doc, pass, state, store, selected } = useViewer();
   const { width } = rect;
   const isGroup = box.kind === "group";
   const [stopped, idle] = [isStopped(pass, box), isIdle(pass, box)];
-  const value = stopped ? pass.status : idle ? "not run" : paint.text;
+  const value = stopped
+    ? pass.status.replace("interrupted", "stopped")
+    : idle
+      ? "not run"
+      : paint.text;
   const radius = !isGroup && isLeaf(doc, pass, box.id) ? 15 : 6;
   const left = isGroup ? 22 : 11;
   // A long value, such as a thread's name, is in the legend and gives way to the title.
@@ -54,6 +58,11 @@ export function BoxShape({ box, rect, label, paint, found }: BoxProps) {
     else if (isGroup) store.toggle(box.id);
     else store.selectNode(box.id);
   };
+  // An open group shows its selection on its frame, not on every box inside.
+  const isChosen =
+    state.selection?.kind === "group"
+      ? isGroup && state.selection.id === box.id
+      : box.rows.some((row) => selected.has(row));
   const fill = idle ? "var(--paper)" : (paint.fill ?? "url(#hatch)");
   return (
     <g
@@ -63,7 +72,7 @@ export function BoxShape({ box, rect, label, paint, found }: BoxProps) {
         stopped,
         idle,
         found,
-        selected: box.rows.some((row) => selected.has(row)),
+        selected: isChosen,
       })}
       transform={`translate(${rect.x},${rect.y})`}
       role="button"

@@ -4,6 +4,7 @@ import type { Layout, Rect } from "./layout";
 
 const LEAST_READABLE_SCALE = 0.75;
 const [LEAST_HEIGHT, MOST_HEIGHT] = [340, 720];
+const LARGEST_FIT = 1.3;
 const PADDING = 36;
 
 interface Camera {
@@ -22,7 +23,7 @@ function nudge(start: number, length: number, room: number): number {
 export function useCamera(layout: Layout, width: number, focus: Rect | undefined) {
   const byWidth = clamp(width / layout.width, LEAST_READABLE_SCALE, 1);
   const height = Math.round(clamp(layout.height * byWidth, LEAST_HEIGHT, MOST_HEIGHT));
-  const fitting = Math.min(1, width / layout.width, height / layout.height);
+  const fitting = Math.min(LARGEST_FIT, width / layout.width, height / layout.height);
   const centred = (scale: number): Camera => ({
     scale,
     x: (width - layout.width * scale) / 2,

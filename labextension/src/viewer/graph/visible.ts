@@ -2,7 +2,7 @@
 import { append, isLeaf, largestOf } from "../rows";
 import type { Doc, Pass } from "../schema";
 
-const LONGEST_ARROW = 24;
+const MOST_RANKS_CROSSED = 90;
 const MOST_ARROWS_TO_A_LEAF = 6;
 
 export interface Box {
@@ -68,8 +68,13 @@ export function visible(
   const arrows = connect(doc, pass, boxOf);
   const boxes = [...byKey.values()];
   const rank = ranksOf(boxes, arrows);
-  // Layout time grows with the ranks that arrows cross.
-  for (const arrow of arrows) arrow.stub = rank(arrow.target) - rank(arrow.source) > LONGEST_ARROW;
+  // Layout time grows with the ranks that arrows cross, so the longest become stubs.
+  const crossed = ({ source, target }: Arrow) => rank(target) - rank(source) - 1;
+  let spent = 0;
+  for (const arrow of arrows.toSorted((a, b) => crossed(a) - crossed(b))) {
+    spent += crossed(arrow);
+    arrow.stub = crossed(arrow) > 0 && spent > MOST_RANKS_CROSSED;
+  }
   const abreast = new Map<number, Box[]>();
   for (const box of boxes) append(abreast, rank(box), box);
   const breadth = largestOf([...abreast.values()].map(({ length }) => length));

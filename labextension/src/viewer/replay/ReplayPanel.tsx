@@ -1,6 +1,6 @@
 // What happens at the replay's step, in words and numbers.
 import { useViewer } from "../context";
-import { decimal, tensor } from "../format";
+import { decimal, sumOf, tensor } from "../format";
 import { type Fact, Facts } from "../parts/Facts";
 import { NodeLinks } from "../parts/NodeLinks";
 import { Place } from "../parts/Place";
@@ -76,7 +76,7 @@ function incoming(pass: Pass, row: number): string[] {
       .map((edge) => edges.values[edge]);
     if (parts.length < 2 || parts.length > 6 || !parts.every((part) => part !== null))
       return [tensor(total)];
-    return [`${parts.map(tensor).join(" + ")} → ${tensor(total)}`];
+    return [`${sumOf(parts)} → ${tensor(total)}`];
   });
   return slots.length ? slots : [`norm ${decimal(nodes.norm[row])}`];
 }

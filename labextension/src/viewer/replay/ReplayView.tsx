@@ -1,6 +1,6 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { useViewer } from "../context";
-import { clamp, clip, tensor, whole } from "../format";
+import { clamp, clip, sumOf, whole } from "../format";
 import { Canvas } from "../graph/Canvas";
 import { type Paint, tint } from "../graph/colouring";
 import { useScene } from "../graph/useScene";
@@ -48,9 +48,7 @@ function Replay() {
       sent({ edges }: Arrow): string | null {
         const carried = edges.filter(hasSent).map((edge) => pass.edges.values[edge]);
         if (carried.length === 0) return null;
-        return carried.every((values) => values !== null)
-          ? clip(carried.map(tensor).join(" + "), 26)
-          : "";
+        return carried.every((values) => values !== null) ? clip(sumOf(carried), 26) : "";
       },
     };
   }, [pass, state.step]);

@@ -24,6 +24,21 @@ function tickLabel(time: number, step: number, last: number): string {
 }
 
 export function TimelineView() {
+  const { doc } = useViewer();
+  const timed = doc.phases.length > 0 || doc.passes.some(({ start, end }) => end > start);
+  return (
+    <div class="view">
+      {timed ? <Lanes /> : <p class="empty">This trace has no times.</p>}
+      <ul class="story">
+        {doc.story.map((sentence) => (
+          <li key={sentence}>{sentence}</li>
+        ))}
+      </ul>
+    </div>
+  );
+}
+
+function Lanes() {
   const { doc, pass, store, selected } = useViewer();
   const [ref, width] = useWidth();
   const { lanes, height } = useMemo(() => lanesOf(doc), [doc]);
@@ -89,7 +104,7 @@ export function TimelineView() {
     doc.passes.some(({ handoffs }) => handoffs.length) && { label: "handoff", mark: "crossing" },
   ];
   return (
-    <div class="view">
+    <>
       <div class="toolbar">
         <span class="choice">
           <button type="button" onClick={() => setWindow(whole)}>
@@ -141,11 +156,6 @@ export function TimelineView() {
       <div class="legend">
         <Legend swatches={swatches.filter((swatch) => swatch !== false)} />
       </div>
-      <ul class="story">
-        {doc.story.map((sentence) => (
-          <li key={sentence}>{sentence}</li>
-        ))}
-      </ul>
-    </div>
+    </>
   );
 }

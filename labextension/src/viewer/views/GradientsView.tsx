@@ -1,6 +1,6 @@
 import { useMemo, useState } from "preact/hooks";
 import { useViewer } from "../context";
-import { decimal, pathEnd, toNumber, whole } from "../format";
+import { clip, decimal, toNumber, whole } from "../format";
 import { category } from "../graph/colouring";
 import { Choice } from "../parts/Choice";
 import { Legend } from "../parts/Legend";
@@ -70,7 +70,7 @@ function ByLayer() {
           title="Each leaf's gradient norm, from the input to the loss"
           series={[{ points, colour: "var(--accent)", joined: false }]}
           range={[0, leaves.length - 1]}
-          labelAt={(x) => pathEnd(leaves[x].name, 20)}
+          labelAt={(x) => clip(leaves[x].short, 18)}
           leaning
         />
       )}

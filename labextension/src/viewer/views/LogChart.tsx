@@ -112,7 +112,7 @@ export function LogChart({ title, series, range: [first, last], labelAt, leaning
           <text
             key={x}
             class={classes({ under: true, leaning })}
-            transform={`translate(${toX(x)},${bottom + 15})${leaning ? " rotate(-40)" : ""}`}
+            transform={`translate(${toX(x)},${bottom + 15})${leaning ? " rotate(-45)" : ""}`}
           >
             {labelAt(x)}
           </text>

@@ -21,6 +21,8 @@ export function MemoryView() {
       </p>
     );
   }
+  if (pass.storageCount === 0)
+    return <p class="empty">This graph saved no tensor, apart from its leaves.</p>;
   return (
     <div class="view">
       <ReleaseChart held={pass.held} />
