@@ -12,6 +12,7 @@ from functools import partial
 
 import torch
 from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 import autograd_magic as am
 from tests.support.kernel import PRELUDE, Kernel
@@ -25,7 +26,9 @@ from .workloads import WORKLOADS
 def guard_cost(rounds: int) -> None:
     """Whole cells in a real shell, so that the guard's set-up for each cell counts."""
     with tempfile.TemporaryDirectory() as folder:
-        shell = InteractiveShell.instance(ipython_dir=folder)
+        shell = InteractiveShell.instance(
+            ipython_dir=folder, config=Config({"HistoryManager": {"enabled": False}})
+        )
         shell.run_cell("%%capture\n%load_ext autograd_magic")
         shell.run_cell("%%capture\n%autograd_guard on")
         guarded_cells = shell.magics_manager.registry["AutogradMagics"]._guarded_cells

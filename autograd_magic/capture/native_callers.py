@@ -7,7 +7,7 @@ from ..engine.graph import RawNode
 from ..engine.native_libraries import native_caller_is_loaded
 from ..engine.native_passes import NativePassTrap
 
-_LOOK_EVERY_SECONDS = 0.02  # Loading an extension takes longer than this.
+_LOOK_EVERY_SECONDS = 0.2  # After the first op. A look costs about 0.1 ms.
 
 
 class NativeCallers:
@@ -16,16 +16,16 @@ class NativeCallers:
         self._are_loaded = False
         self._next_look = 0.0
 
-    def are_loaded(self) -> bool:
+    def _look(self) -> bool:
         if not self._are_loaded and monotonic() > self._next_look:
             self._are_loaded = native_caller_is_loaded()
             self._next_look = monotonic() + _LOOK_EVERY_SECONDS
         return self._are_loaded
 
     def op_made(self, first: int, end: int, result: object) -> None:
-        if self.are_loaded():
+        if self._look():
             self._trap.set_on(nodes_made(result, first, end))
 
     def function_made(self, node: RawNode) -> None:
-        if self.are_loaded():
+        if self._look():
             self._trap.set_on([node])

@@ -77,8 +77,8 @@ class Session:
         self._sites = Sites(self.sources, frame.f_code)
         self.observation = Observation(self._sites, Redispatcher(), self, self.notice)
         self._trap = NativePassTrap(self._watch, self.notice)
-        self.native_callers = NativeCallers(self._trap)
-        self._origins = Origins(self.native_callers)
+        self._native_callers = NativeCallers(self._trap)
+        self._origins = Origins(self._native_callers)
         self._first_thread = threading.get_native_id()
         self._specs = Specs()
         self._patches = Patches()
@@ -187,7 +187,7 @@ class Session:
         if self._is_observed():
             with Shield(self.notice, "the line of a custom Function"):
                 self.observer().custom_function_begins(node, number, frame)
-                self.native_callers.function_made(node)
+                self._native_callers.function_made(node)
 
     @never_compiled
     def _torchscript_ran(self, result: object, first: int, frame: FrameType) -> None:

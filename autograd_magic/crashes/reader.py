@@ -63,6 +63,13 @@ class Crash:
         return [last for last in in_pass if last.node and last.node.is_running] or in_pass
 
 
+def _location(texts: dict[str, str]) -> Location | None:
+    if not texts["file"]:
+        return None
+    cell = int(texts["cell"]) if texts["cell"] else None
+    return Location(texts["file"], int(texts["line"]), texts["text"] or None, cell)
+
+
 def _last_thread(content: bytes, offset: int, crash: Crash) -> LastThread | None:
     thread = layout.read_block(content, offset)
     if thread is None:
@@ -70,9 +77,10 @@ def _last_thread(content: bytes, offset: int, crash: Crash) -> LastThread | None
     phase, is_running, *numbers = layout.STATE.unpack_from(content, offset + layout.STATE_AT)
     node = None
     try:
-        if numbers[0] and (fields := layout.read_block(content, offset + layout.NODE_AT)):
-            where = fields["location"] and Location(**fields["location"])
-            described = fields["name"], fields["owner"], where, fields["device"], fields["shapes"]
+        if numbers[0]:
+            texts = layout.read_node_block(content, offset + layout.NODE_AT)
+            owner, device, shapes = (texts[name] or None for name in ("owner", "device", "shapes"))
+            described = texts["name"], owner, _location(texts), device, shapes
             node = LastNode(*described, bool(is_running), *numbers)
     except layout.TornBlock:
         crash.is_torn = True

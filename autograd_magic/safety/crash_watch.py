@@ -2,8 +2,8 @@
 
 import itertools
 import time
+from collections.abc import Sequence
 from threading import get_native_id
-from typing import Any
 
 from ..capture.described import DescribedPass
 from ..capture.environment import environment
@@ -12,12 +12,14 @@ from ..crashes import layout
 from ..crashes.store import Store
 from ..crashes.writer import RecordWriter
 from ..engine.live_pass import Gradients, PassWatcher
+from ..model import Location, NodeColumns, TensorSpec
 from ..model.passes import device_of
 from ..model.records import Cell, PhaseKind
 from ..process.identity import this_thread
 
 _BACKWARD = layout.PHASES.index("backward")
-_MAX_DESCRIPTIONS = 50_000
+_NODE_AFTER_STATE = layout.NODE_AT - layout.STATE_AT
+_pack_state = layout.STATE.pack_into
 
 
 class CrashWatch(Listener):
@@ -27,7 +29,6 @@ class CrashWatch(Listener):
     def __init__(self, records: Store, cell: Cell | None) -> None:
         self._records, self._cell = records, cell
         self._writer: RecordWriter | None = None
-        self._descriptions: dict[tuple[Any, ...], bytes] = {}
         self._pass_numbers = itertools.count(1)
         self.problem: str | None = None
 
@@ -65,70 +66,71 @@ class CrashWatch(Listener):
     def watch(self, described: DescribedPass) -> list[PassWatcher]:
         if self._writer is None:
             return []
-        if len(self._descriptions) > _MAX_DESCRIPTIONS:
-            self._descriptions.clear()
-        return [_NodeWatch(self._writer, described, self._descriptions, next(self._pass_numbers))]
+        return [_NodeWatch(self._writer, described, next(self._pass_numbers))]
+
+
+def _gradient_texts(specs: Sequence[TensorSpec | None] | None) -> str:
+    shapes = (f"{list(spec.shape or ())} {spec.dtype}" for spec in specs or () if spec)
+    return f"{device_of(specs) or ''}\0{', '.join(shapes)}"
+
+
+def _location_texts(at: Location | None) -> str:
+    return f"{at.cell or ''}\0{at.line}\0{at.file}\0{at.text or ''}" if at else ""
+
+
+def _node_blocks(columns: NodeColumns) -> list[bytes]:
+    """All at once, which is several times faster than between kernels that empty the caches."""
+    gradients = {id(specs): specs for specs in columns.gradients}
+    locations = {id(at): at for at in columns.location}
+    texts = {key: _gradient_texts(specs) for key, specs in gradients.items()}
+    places = {key: _location_texts(at) for key, at in locations.items()}
+    owners = [a or b or "" for a, b in zip(columns.parameter, columns.module, strict=True)]
+    ids = map(id, columns.gradients), map(id, columns.location)
+    rows = list(zip(columns.name, owners, *ids, strict=True))
+    blocks = {
+        row: layout.node_block(f"{row[0]}\0{row[1]}\0{texts[row[2]]}\0{places[row[3]]}")
+        for row in set(rows)
+    }
+    return [blocks[row] for row in rows]
 
 
 class _NodeWatch(PassWatcher):
-    def __init__(
-        self,
-        writer: RecordWriter,
-        described: DescribedPass,
-        descriptions: dict[tuple[Any, ...], bytes],
-        number: int,
-    ) -> None:
-        self._writer, self._descriptions, self._number = writer, descriptions, number
+    def __init__(self, writer: RecordWriter, described: DescribedPass, number: int) -> None:
+        self._writer, self._memory, self._number = writer, writer.memory, number
         self._columns, self._depth = described.columns, described.live.depth
+        self._blocks = _node_blocks(described.columns)
         self._begun = 0
+        self._states: dict[int, int] = {}
+        """Where each thread's state is, by native id."""
         self._before: dict[int, bytes] = {}
         """What each slot said before this pass: in a nested pass, the node that started it."""
         self.before_node, self.after_node = self._node_begins, self._node_ends
 
+    def _meet_thread(self, index: int) -> int:
+        native_id = get_native_id()
+        slot = self._writer.known_slot(native_id) or self._writer.new_slot(
+            this_thread(device=device_of(self._columns.gradients[index]), depth=self._depth)
+        )
+        self._before[native_id] = self._memory[slot + layout.STATE_AT : slot + layout.SLOT_BYTES]
+        return self._states.setdefault(native_id, slot + layout.STATE_AT)
+
     def _node_begins(self, index: int, gradients: Gradients) -> None:
-        writer, columns = self._writer, self._columns
-        memory = writer.memory
-        if memory.closed:
-            return  # The pass has outlasted its cell.
-        slot = writer.known_slot(get_native_id()) or writer.new_slot(
-            this_thread(device=device_of(columns.gradients[index]), depth=self._depth)
-        )
-        if slot not in self._before:
-            self._before[slot] = memory[slot + layout.STATE_AT : slot + layout.SLOT_BYTES]
-        # Locations and single specs are shared objects that live as long as the session.
-        specs, owner = columns.gradients[index], columns.parameter[index] or columns.module[index]
-        specs_key = id(specs) if specs and len(specs) == 1 else specs
-        key = columns.name[index], owner, id(columns.location[index]), specs_key
-        text = self._descriptions.get(key) or self._descriptions.setdefault(
-            key, self._describe(index)
-        )
-        memory[slot + layout.NODE_AT : slot + layout.NODE_AT + len(text)] = text
-        self._begun += 1
-        state = _BACKWARD, True, self._number, index, self._begun, len(columns.name)
-        layout.STATE.pack_into(memory, slot + layout.STATE_AT, *state)
+        memory, blocks = self._memory, self._blocks
+        if not memory.closed:  # A pass on another thread can outlast its cell.
+            state = self._states.get(get_native_id()) or self._meet_thread(index)
+            start, block = state + _NODE_AFTER_STATE, blocks[index]
+            memory[start : start + len(block)] = block
+            self._begun += 1
+            _pack_state(
+                memory, state, _BACKWARD, True, self._number, index, self._begun, len(blocks)
+            )
 
     def _node_ends(self, index: int, gradients: Gradients) -> None:
-        slot = self._writer.known_slot(get_native_id())
-        if slot and not self._writer.memory.closed:
-            self._writer.memory[slot + layout.STATE_AT + layout.IN_NODE_OFFSET] = False
-
-    def _describe(self, index: int) -> bytes:
-        columns = self._columns
-        location, specs = columns.location[index], columns.gradients[index] or ()
-        shapes = (f"{list(spec.shape or ())} {spec.dtype}" for spec in specs if spec)
-        fields = {
-            "name": columns.name[index],
-            "owner": columns.parameter[index] or columns.module[index],
-            "location": location and vars(location),
-            "device": device_of(specs),
-            "shapes": ", ".join(shapes) or None,
-        }
-        return layout.block(fields, layout.NODE_BYTES)
+        if not self._memory.closed:
+            self._memory[self._states[get_native_id()] + layout.IN_NODE_OFFSET] = False
 
     def finish(self, error: BaseException | None) -> None:
-        memory = self._writer.memory
-        for slot, earlier in list(self._before.items()) if not memory.closed else ():
-            start = slot + layout.STATE_AT
+        for native_id, earlier in list(self._before.items()) if not self._memory.closed else ():
             # The caller's phase has moved on already, and only its node is ours to put back.
-            keep = 1 if slot == self._writer.known_slot(get_native_id()) else 0
-            memory[start + keep : start + len(earlier)] = earlier[keep:]
+            keep, start = native_id == get_native_id(), self._states[native_id]
+            self._memory[start + keep : start + len(earlier)] = earlier[keep:]

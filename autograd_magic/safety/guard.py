@@ -19,6 +19,7 @@ from ..capture.sources import FindCell
 from ..engine.faults import Shield
 from ..engine.gradients import RetainingTensors
 from ..engine.live_pass import PassWatcher
+from ..engine.native_libraries import native_caller_is_loaded
 from ..engine.patches import Patches
 from ..model.records import PhaseKind
 from ..model.words import timeout_error
@@ -94,7 +95,7 @@ class Guard(Listener):
             for listener in (self, *self._companions):
                 self._session = Session.join(listener, frame, find_cell)
                 exits.callback(self._session.leave, listener)
-            if interrupts and self._session.native_callers.are_loaded():
+            if interrupts and native_caller_is_loaded():
                 interrupts.wakeup.arm()  # We may first hear of their pass on a device thread.
             start = self._session.sources.innermost(frame)
             self.main_file = self.main_file or (start.file if start else None)

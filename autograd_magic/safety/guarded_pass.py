@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from threading import get_native_id
 
 import torch
 
@@ -77,6 +78,7 @@ class GuardedPass(PassWatcher):
         """The node that each thread is in, by native id."""
         self._account = ""
         self._failed = False
+        self._main_thread = threading.main_thread().native_id
         is_main = self.caller == threading.main_thread().ident
         self._wakeup = surroundings.wakeup if is_main else None
         self._prepare(described)
@@ -103,18 +105,19 @@ class GuardedPass(PassWatcher):
         return self._nest.undo.gap
 
     def _node_begins(self, index: int, gradients: Gradients) -> None:
-        if self._wakeup is not None:
-            self._wakeup.poll_if_due()
+        native_id = get_native_id()
+        if native_id != self._main_thread and self._wakeup is not None:
+            self._wakeup.poll_if_due()  # The main thread is waiting, and runs no signal handler.
         if (requests.pending or self._nest.request) and self._must_stop():
             self._live.interrupted_before = index
             self.stop_at(index, self.begun + 1)
         self.begun += 1
-        self.current[threading.get_native_id()] = index
+        self.current[native_id] = index
         if index in self._leaves:
             self._nest.undo.note_leaf(self._leaves[index], self._in_place)
 
     def _node_ends(self, index: int, gradients: Gradients) -> None:
-        self.current.pop(threading.get_native_id(), None)
+        self.current.pop(get_native_id(), None)
 
     def _must_stop(self) -> bool:
         nest = self._nest
@@ -128,7 +131,7 @@ class GuardedPass(PassWatcher):
     def break_out(self) -> None:
         """Stops in the middle of a node, from the Python code that it is running."""
         if self._must_stop():
-            self.stop_at(self.current.get(threading.get_native_id()), self.begun)
+            self.stop_at(self.current.get(get_native_id()), self.begun)
 
     def quit_at(self, index: int) -> None:
         """Stops because the user said so at a debugger's prompt."""

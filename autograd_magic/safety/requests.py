@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .undo import SharedSnapshots
 
 pending: list["StopRequest"] = []
 """Every node looks at this list, so it is empty unless a stop is under way."""
+_MAX_CONTEXT_DEPTH = 8
 _removing = threading.RLock()
 
 
@@ -47,8 +48,13 @@ class StopRequest:
 
     def is_being_handled(self) -> bool:
         """True while the target is in a `finally`, say waiting for a pool's threads."""
-        handled: object = sys._current_exceptions().get(self.target)
-        return id(handled[1] if isinstance(handled, tuple) else handled) == self.error_id
+        state: Any = sys._current_exceptions().get(self.target)
+        handled = state[1] if isinstance(state, tuple) else state
+        for _ in range(_MAX_CONTEXT_DEPTH):  # The handler may be handling another one of its own.
+            if handled is None or id(handled) == self.error_id:
+                break
+            handled = handled.__context__
+        return id(handled) == self.error_id
 
     def take_error(self, account: str) -> BaseException:
         error = self.make_error(" ".join(filter(None, [account, *self.accounts])))

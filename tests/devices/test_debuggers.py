@@ -83,9 +83,10 @@ def test_debugpy_misses_breakpoints_without_the_extension_and_hits_them_with_it(
         assert debugger.lines_hit("step()") == HOOK_LINES
         kernel.check("%autograd_guard off")
 
-        cell = "%%backward_trace --quiet\nx = torch.ones(2).exp().sin()\nbreakpoint()\ny = 1"
+        cell = "%%backward_trace --quiet\nx = torch.ones(2).exp().sin()\n"
+        cell += "if x.any():\n    breakpoint()\n    y = 1"
         debugger.break_at(cell, [2])
-        assert debugger.lines_hit(cell) in ([2, 3], [2, 4])  # debugpy stops on or after the call.
+        assert debugger.lines_hit(cell) in ([2, 4], [2, 5])  # debugpy stops on or after the call.
         kernel.check("%autograd_threads -o threads")
         assert kernel.eval("[t.debugged for t in threads if t.role == 'main']") == [True]
 

@@ -141,7 +141,7 @@ def test_stop_works_in_a_guarded_cell_that_awaits(kernel):
 
 @pytest.mark.parametrize("devices", [["cpu"], ["cpu", "sim:0", "sim:1"]])
 def test_a_short_soak(kernel, devices):
-    assert soak(kernel, devices, interrupts=30).total() >= 30
+    assert soak(kernel, devices, interrupts=40)["Stopped at node"] > 0
 
 
 def test_a_terminal_gets_a_progress_line_and_ctrl_c(tmp_path):

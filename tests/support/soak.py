@@ -6,8 +6,10 @@ must be those of some boundary between operations in an uninterrupted reference 
 
 import hashlib
 import random
+import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -88,33 +90,47 @@ class Training:
         return self.state() == self.reference[-1]
 
 
+# The cell waits until all signals are sent: ipykernel hangs if one lands in its own reply code.
+CELL = """account = None
+try:
+    training.run_until_interrupted()
+except KeyboardInterrupt as stop:
+    account = str(stop)
+    wait_until(all_sent.exists)
+"""
+
+
 def soak(kernel, devices, interrupts, seed=0):
     """Returns how many interrupts landed where. Half go to traced cells, half to guarded ones."""
     chance, landings = random.Random(seed), Counter()
-    kernel.check(f"from tests.support.soak import Training\ntraining = Training({devices!r})")
-    kernel.check("import time\n%autograd_guard on")
 
     def press(message):
         if message["msg_type"] == "stream" and "training" in message["content"]["text"]:
             time.sleep(chance.uniform(0, 0.04))
             kernel.manager.interrupt_kernel()
             if chance.random() < 0.3:
+                landings["sent as pairs"] += 1
                 time.sleep(chance.choice([0, 0.0002, 0.001]))
                 kernel.manager.interrupt_kernel()
+            all_sent.touch()
 
-    # The pause keeps the second of a pair inside the cell, however late it is sent.
-    body = (
-        "try:\n    training.run_until_interrupted()\n"
-        "except KeyboardInterrupt as stop:\n    account = str(stop)\n    time.sleep(0.03)"
-    )
-    for number in range(interrupts):
-        heading = "%%backward_trace --quiet\n" if number % 2 else ""
-        result = kernel.run(f"{heading}account = None\n{body}", on_message=press)
-        assert result.ok or result.error == "KeyboardInterrupt", result.traceback
-        account = kernel.eval("(training.settle(), account)[1]")
-        assert account is not None, "lost"
-        landings[" ".join(account.split()[:3]) or "outside any pass or update"] += 1
-        landings["second exceptions"] += not result.ok
+    with tempfile.TemporaryDirectory() as folder:
+        all_sent = Path(folder) / "all sent"
+        kernel.check(
+            "from pathlib import Path\nfrom tests.support.soak import Training\n"
+            "from tests.support.stopping import wait_until\n"
+            f"training, all_sent = Training({devices!r}), Path({str(all_sent)!r})\n"
+            "%autograd_guard on"
+        )
+        for number in range(interrupts):
+            all_sent.unlink(missing_ok=True)
+            heading = "%%backward_trace --quiet\n" if number % 2 else ""
+            result = kernel.run(heading + CELL, on_message=press)
+            assert result.ok or result.error == "KeyboardInterrupt", result.traceback
+            account = kernel.eval("(training.settle(), account)[1]")
+            assert account is not None or not result.ok, "lost"
+            landings[" ".join((account or "").split()[:3]) or "elsewhere"] += 1
+            landings["pairs that raised twice"] += not result.ok
     kernel.check("%autograd_guard off")
     assert kernel.eval("training.finish()")
     return landings
