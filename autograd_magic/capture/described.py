@@ -1,6 +1,6 @@
 """What is known about a pass's nodes before any of them runs."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from types import FrameType
 
 from ..engine.device_threads import with_own_thread
@@ -60,11 +60,11 @@ class DescribedPass:
     def _place_leaves(self, columns: NodeColumns) -> None:
         """A leaf's node is made by the first op that uses the leaf, so it takes that op's line."""
         graph = self.live.graph
+        leaves, numbers = graph.leaves, graph.sequence_numbers
         first_use: dict[int, int] = {}
         for source, target in graph.edges:
-            number = graph.sequence_numbers[source]
-            if target in graph.leaves and number <= first_use.get(target, number):
-                first_use[target] = number
+            if target in leaves and numbers[source] <= first_use.get(target, numbers[source]):
+                first_use[target] = numbers[source]
                 columns.location[target] = columns.location[source]
 
     def _name(self, columns: NodeColumns) -> None:
@@ -78,6 +78,10 @@ class DescribedPass:
 
     def _gradients(self) -> list[tuple[TensorSpec | None, ...] | None]:
         graph = self.live.graph
-        fed = set(zip((target for _, target in graph.edges), graph.edge_slots, strict=True))
-        fed.update(zip(graph.roots, graph.root_slots, strict=True))
+
+        @cache
+        def fed() -> set[tuple[int, int]]:
+            targets = [*graph.roots, *(target for _, target in graph.edges)]
+            return set(zip(targets, [*graph.root_slots, *graph.edge_slots], strict=True))
+
         return [self.specs.of_gradients(node, index, fed) for index, node in enumerate(graph.nodes)]

@@ -1,7 +1,7 @@
 """Records one pass: when and where each node ran, and what flowed into it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 from threading import get_native_id
@@ -155,11 +155,15 @@ class PassRecorder(PassWatcher):
         pending, self._norms = self._norms, [None] * len(self._norms)
         numbers = iter(fetch([norm for parts in pending if parts for norm in parts]))
         self.result.columns.grad_norm = [
-            _combined(list(islice(numbers, len(parts)))) if parts else None for parts in pending
+            None
+            if not parts
+            else next(numbers)
+            if len(parts) == 1
+            else _combined(numbers, len(parts))
+            for parts in pending
         ]
 
 
-def _combined(parts: list[float]) -> float:
-    if len(parts) == 1:
-        return parts[0]
+def _combined(numbers: Iterator[float], count: int) -> float:
+    parts = list(islice(numbers, count))
     return math.nan if any(map(math.isnan, parts)) else math.hypot(*parts)

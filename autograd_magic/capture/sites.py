@@ -60,7 +60,9 @@ class Sites:
                     break
             elif location is None:
                 location = locate(frame)
-            if location is not None and (module is not None or code is self._outermost_code):
+            if location is not None and (
+                module is not None or code is self._outermost_code or code.co_name == "<module>"
+            ):
                 break
             frame = frame.f_back
         return self.site(
@@ -85,10 +87,11 @@ class Sites:
         return seen if seen is not None and seen.ref() is module else None
 
     def _seen(self, call: FrameType) -> SeenModule:
-        module = uncompiled(called_module(call))
-        return self._known(module) or self._meet(call)
+        return self._known(called_module(call)) or self._meet(call)
 
     def _meet(self, call: FrameType) -> SeenModule:
+        if known := self._known(uncompiled(called_module(call))):
+            return known
         running = []
         frame: FrameType | None = call
         while frame is not None:

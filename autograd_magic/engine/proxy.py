@@ -1,7 +1,9 @@
 """The one proxy for the autograd engine, through which every Python caller's pass goes."""
 
+import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
@@ -24,6 +26,18 @@ Watch = Callable[[LivePass, FrameType, list[PassWatcher]], None]
 """Adds watchers for a pass that is about to start, given the frame that called the engine."""
 
 _FRAMES_ADDED_PER_PASS = 16
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A walk makes objects for every node, and would set off full collections that find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Watching:
@@ -103,7 +117,8 @@ class EngineProxy:
         frame = sys._getframe(2)
         with Shield(self._report, "a pass"):
             if not is_being_traced_by_compiler():
-                watching.begin(EngineCall.parse(*args, **kwargs), self._watch, frame)
+                with _without_collections():
+                    watching.begin(EngineCall.parse(*args, **kwargs), self._watch, frame)
         if watching.run is not None and watching.run.depth > self._deepest:
             self._deepest += 1
             self._make_room_on_stack()

@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from .graph import RawNode
 
 _without_torch_function: Any = torch._C.DisableTorchFunction
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_function_modes = torch._C._len_torch_function_stack
 _transforms_are_active = torch._C._are_functorch_transforms_active
 _profiler_is_on = torch._C._autograd._profiler_enabled
 _functorch = torch._C._functorch
@@ -49,14 +50,14 @@ class Specs:
         return self._single(tensor)[0]
 
     def of_gradients(
-        self, node: RawNode, index: int, fed: set[tuple[int, int]]
+        self, node: RawNode, index: int, fed: Callable[[], set[tuple[int, int]]]
     ) -> tuple[TensorSpec | None, ...]:
-        """What the engine expects in each slot. `fed` has the (index, slot) pairs that get one."""
+        """What the engine expects in each slot. `fed` gives the (index, slot) pairs in use."""
         slots = node._input_metadata
         if len(slots) == 1:
             return self._single(slots[0])
         return tuple(
-            self._single(slot)[0] if (index, number) in fed or _is_real(slot) else None
+            self._single(slot)[0] if _is_real(slot) or (index, number) in fed() else None
             for number, slot in enumerate(slots)
         )
 
@@ -137,8 +138,24 @@ def _norm(values: Tensor) -> Norm:
     return largest * float(vector_norm(scaled))
 
 
+def _ordinary_norm(gradient: Tensor | None) -> float | None:
+    """The common case, at half the cost: a dense CPU tensor that nothing is watching."""
+    if type(gradient) is not Tensor or _function_modes() or _dispatch_modes():
+        return None
+    if _transforms_are_active() or _profiler_is_on() or gradient.dtype is not torch.float32:
+        return None
+    if gradient.requires_grad or not gradient.is_cpu or gradient.layout is not torch.strided:
+        return None
+    if gradient.is_nested or _functorch.is_legacy_batchedtensor(gradient):
+        return None
+    number: float = vector_norm(gradient).item()
+    return number if _SMALLEST_EXACT_NORM < number < math.inf else None
+
+
 def norms(gradients: Sequence[Tensor | None]) -> list[Norm] | None:
     """The L2 norm of each defined gradient, or `None` if one of them cannot be read."""
+    if len(gradients) == 1 and (number := _ordinary_norm(gradients[0])) is not None:
+        return [number]
     results = []
     with unwatched():
         for gradient in gradients:
@@ -152,6 +169,8 @@ def norms(gradients: Sequence[Tensor | None]) -> list[Norm] | None:
 
 def fetch(pending: Sequence[Norm]) -> list[float]:
     """Brings norms to the host with one transfer for each device."""
+    if all(type(norm) is float for norm in pending):
+        return cast(list[float], list(pending))
     groups: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = {}
     numbers = [0.0 if isinstance(norm, Tensor) else norm for norm in pending]
     with unwatched():

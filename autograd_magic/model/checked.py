@@ -36,10 +36,16 @@ def _exactly(kind: type[Value], description: str) -> Reader[Value]:
 
 
 text = _exactly(str, "text")
-integer = _exactly(int, "a whole number")
 boolean = _exactly(bool, "true or false")
 _array = _exactly(list, "a list")
 _object = _exactly(dict, "an object")
+
+
+def integer(value: Any) -> int:
+    # Some JSON tools write every number with a decimal point.
+    if type(value) is not int and not (type(value) is float and value.is_integer()):
+        raise unexpected(value, "a whole number")
+    return int(value)
 
 
 def number(value: Any) -> float:
@@ -63,9 +69,9 @@ def one_of(choices: Sequence[str]) -> Reader[Any]:
 
 def row_of(table: Sequence[Value]) -> Reader[Value]:
     def read(value: Any) -> Value:
-        if type(value) is not int or not 0 <= value < len(table):
+        if not 0 <= (index := integer(value)) < len(table):
             raise unexpected(value, f"an index below {len(table)}")
-        return table[value]
+        return table[index]
 
     return read
 

@@ -51,6 +51,12 @@ def test_how_an_editor_saved_it_makes_no_difference(path, encoding):
     assert files.to_json(am.load(path)) == clean
 
 
+def test_whole_numbers_may_have_a_decimal_point(path):
+    clean = path.read_bytes()
+    path.write_text(json.dumps(json.loads(clean, parse_int=float)))
+    assert files.to_json(am.load(path)) == clean
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_truncation_is_named_wherever_it_happens(path, pack):
     whole = pack(path.read_bytes().strip())
