@@ -43,6 +43,7 @@ _AUGMENTED = _names("""
 _SPELLINGS = {
     "__getitem__": "indexing",
     "__setitem__": "indexed assignment",
+    "tensor": "torch.tensor",
     "__rsub__": "sub",
     "__rdiv__": "div",
     "__rtruediv__": "div",

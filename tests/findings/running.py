@@ -46,10 +46,11 @@ class Cell:
         return Cell(self.name, source, before=self.before)
 
 
-def faulty(kind, name, source, *, fix, raises=None, before=""):
+def faulty(kind, name, source, *, fix, raises=None, before="", also=None):
     source = textwrap.dedent(source).lstrip("\n")
     lines = tuple(n for n, line in enumerate(source.split("\n"), 1) if MARK in line)
-    return Cell(f"{kind}_{name}", source, (kind,), lines, raises, fix, textwrap.dedent(before))
+    kinds = (kind, also) if also else (kind,)
+    return Cell(f"{kind}_{name}", source, kinds, lines, raises, fix, textwrap.dedent(before))
 
 
 def healthy(name, source, *, before=""):

@@ -5,11 +5,12 @@ from collections import Counter
 import pytest
 
 from autograd_magic.model.kinds import KINDS
-from tests.findings.cells import forum, loops, missing, numeric, raising, sound
+from tests.findings.cells import forum, forum_again, loops, missing, numeric, raising, sound
 from tests.findings.running import check, run
 from tests.support.oracles import bits
 
-CELLS = [cell for group in (raising, missing, numeric, loops, sound, forum) for cell in group.CELLS]
+GROUPS = raising, missing, numeric, loops, sound, forum, forum_again
+CELLS = [cell for group in GROUPS for cell in group.CELLS]
 FAULTY = [cell for cell in CELLS if cell.kinds]
 HEALTHY = [cell for cell in CELLS if not cell.kinds]
 

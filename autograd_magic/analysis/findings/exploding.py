@@ -61,6 +61,10 @@ def _on_the_way_to(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Fi
                 "Clamp or rescale its argument, or work with logarithms." if op == "exp" else fix,
             )
     found = trend(facts, paths, slopes, 1)
+    if found is None or found.decades < DECADES_OVER_DEPTH:
+        # A weight that every step shares can get as much from the last step as from the first.
+        for first_use in deepest(facts, paths.users_of(leaf))[:1]:
+            found = trend(facts, paths, slopes_to(facts, paths, first_use), 1)
     if not found or found.decades < DECADES_OVER_DEPTH or size < HUGE_OVER_DEPTH:
         return None
     return finding(

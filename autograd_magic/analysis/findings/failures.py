@@ -20,9 +20,9 @@ class Write(NamedTuple):
     location: Location | None
     thread: str
     through_view: bool = False
-    by_optimizer: bool = False
     to_leaf: bool = False
-    by_module: bool = False
+    by_flag: bool = False
+    module: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Overwritten(Failure):
     saved_at: Location | None
     module: str | None
     name: str | None
+    is_view: bool
     shape: tuple[int, ...]
     versions: tuple[int, int]
     write: Write | None

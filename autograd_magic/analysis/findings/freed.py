@@ -1,6 +1,7 @@
 """`graph-freed`: a pass through nodes that an earlier pass has used up."""
 
 from ...model import Finding
+from ...model.words import counted
 from .failures import Freed
 from .node_kinds import op_name
 from .wording import finding, line
@@ -16,8 +17,8 @@ def freed(failure: Freed) -> Finding:
         ("failed backward", failure.location),
     ]
     made = f"The result of `{op_name(failure.node or 'op')}`"
+    origin = "on this line" if failure.shared_at else "before tracing began"
     if failure.freed_at is None:
-        origin = "on this line" if failure.shared_at else "before tracing began"
         return finding(
             KIND,
             "error",
@@ -28,11 +29,10 @@ def freed(failure: Freed) -> Finding:
             "it. Trace the earlier backward() too, to see both.",
             related,
         )
-    origin = "on this line" if failure.shared_at else "before tracing began"
     message = (
         f"{made}, made {origin}, is part of two backward passes. The first, on "
         f"{line(failure.freed_at, location)}, freed the tensors that its graph of "
-        f"{failure.shared_nodes:,} nodes had saved."
+        f"{counted(failure.shared_nodes, 'node')} had saved."
     )
     return finding(KIND, "error", location, message, _cure(failure), related)
 

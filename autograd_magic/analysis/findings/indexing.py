@@ -46,6 +46,7 @@ def slow_indexing(facts: PassFacts, paths: Paths) -> Iterator[Finding]:
         if repeats < MIN_REPEATS or elements < MIN_ELEMENTS or elements < TIMES_THE_REST * rest:
             return
         node = max(nodes[location], key=lambda index: _elements((wholes[index],)))
+        repeats = sum(wholes[index] is wholes[node] for index in nodes[location])
         is_write = kind_of(columns.name[node]) in WRITING
         fix = "Index once with a tensor of indices, or loop over .unbind() or .split()."
         yield finding(

@@ -11,7 +11,9 @@ KIND = "inplace-modified"
 def overwritten(failure: Overwritten) -> Finding:
     write, (expected, now) = failure.write, failure.versions
     location = write.location if write else failure.saved_at or failure.location
-    what = f"{named(failure.name, 'a tensor')} (shape {shape(failure.shape)})"
+    what = named(failure.name, "a tensor")
+    part = f"a {shape(failure.shape)} view of which" if failure.is_view else "which"
+    what += f", {part}" if failure.is_view else f" of shape {shape(failure.shape)}, {part}"
     saver = f"`{op_name(failure.node)}`" if failure.node else "an op"
     saved = (
         f"{saver}{in_module(failure.module)} had saved for its backward on "
@@ -24,21 +26,23 @@ def overwritten(failure: Overwritten) -> Finding:
             KIND,
             "error",
             location,
-            f"Something wrote in place to {what}, which {saved}. {versions} The write was not "
+            f"Something wrote in place to {what} {saved}. {versions} The write was not "
             "seen: it ran before tracing began, or in compiled code.",
             "Put the forward pass and everything up to backward() in the traced cell.",
             related,
         )
     through = " through a view" if write.through_view else ""
     writer = write.op if " " in write.op else f"`{write.op}`"
-    message = f"{writer} wrote in place{through} to {what}, which {saved}. {versions}"
+    message = (
+        f"{writer}{in_module(write.module)} wrote in place{through} to {what} {saved}. {versions}"
+    )
     if write.to_leaf and write.thread != failure.thread:
         return finding(
             "shared-grad-race",
             "error",
             location,
-            f"Thread {write.thread} updated {what} between the forward and the backward pass of "
-            f"thread {failure.thread}, where {saved}.",
+            f"Thread {write.thread} updated {what} {saved}. That was between the forward and the "
+            f"backward pass of thread {failure.thread}.",
             "Give each thread its own copy of the model, or hold one lock from the forward pass "
             "until after the update.",
             related,
@@ -58,7 +62,7 @@ def _cure(failure: Overwritten, write: Write) -> str:
             "Call every backward() that needs the old values before this update, or run the "
             "forward pass again after it."
         )
-    if write.by_module:
+    if write.by_flag:
         return f"Use inplace=False for this {write.op}."
     if write.op == "indexed assignment" or write.through_view:
         return "Write into a .clone(), or collect the pieces in a list and torch.stack() them."

@@ -17,7 +17,7 @@ FLAT = _kinds("Round Floor Ceil Trunc Sign Sgn")
 RECTIFYING = _kinds("Relu Threshold")
 SATURATING = RECTIFYING | _kinds("""
     Sigmoid Tanh Softmax SafeSoftmax LogSoftmax Hardtanh Hardsigmoid Hardswish Clamp ClampMin
-    ClampMax Maximum Minimum Exp Erf Softplus Elu Gelu Silu Softshrink Hardshrink
+    ClampMax Maximum Minimum Exp Erf Softplus Elu Gelu Silu Softshrink Hardshrink Prod
 """)
 PRODUCTS = _kinds("Mm Addmm Bmm Baddbmm Mv Addmv Dot Mul Convolution")
 REDUCING = _kinds("Mean Sum Add Sub Rsub Neg Mul Div View Reshape Squeeze")

@@ -80,7 +80,7 @@ def refused_nan(history: History) -> Finding | None:
 
 def _story(origin: Nonfinite) -> tuple[str, str]:
     what = "NaN" if origin.has_nan else "Inf"
-    if origin.affected:
+    if origin.affected and origin.affected[1] > 1:
         what += f" in {origin.affected[0]:,} of {origin.affected[1]:,} values"
     op = origin.op if " " in origin.op else f"`{origin.op}`"
     op += in_module(origin.module)
@@ -100,8 +100,11 @@ def _story(origin: Nonfinite) -> tuple[str, str]:
         source = line(origin.infinity_from, origin.location)
         fix = _cure(origin.op, "Mask with a large finite number, or select with torch.where().")
         return f"{op} turned the infinities from {source} into {what}.", fix
-    ranges = [f"[{number(low)}, {number(high)}]" for low, high in origin.operand_ranges]
-    operands = f", from finite operands in {joined(ranges)}" if ranges else ""
+    ranges = [
+        number(low) if low == high else f"{number(low)} to {number(high)}"
+        for low, high in origin.operand_ranges
+    ]
+    operands = f", from operands of {joined(ranges)}" if ranges else ""
     return f"{op} made {what} ({origin.dtype}){operands}.", _cure(origin.op, _OVERFLOW_CURE)
 
 

@@ -50,18 +50,24 @@ class Paths:
 
     @cached_property
     def _main_parents(self) -> list[int | None]:
-        """Where an edge was not measured, what entered its source stands in for it."""
+        """Where an edge was not measured, the parent whose norm is nearest counts as the source."""
         sent, norms = self._facts.sent, self._norms
         chosen: list[int | None] = [None] * len(norms)
         best = [-1.0] * len(norms)
         for edge in self._facts.run.edges:
             source, target = edge
-            share = norms[source]
+            given, got = norms[source], norms[target]
+            if given is None:
+                continue
+            share = (given / got if given < got else got / given) if given and got else 0.0
             if sent and edge in sent:
-                share = math.inf if sent[edge] > (norms[target] or 0) / 3 else sent[edge]
-            if share is not None and share > best[target]:
+                share = math.inf if sent[edge] > (got or 0) / 3 else 0.0
+            if share > best[target]:
                 chosen[target], best[target] = source, share
         return chosen
+
+    def users_of(self, leaf: int) -> list[int]:
+        return [node for node in self.parents[leaf] if self._norms[node]]
 
     def main_route(self, end: int) -> list[int]:
         """From a root to `end`, along which most of its gradient came."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...model import Finding
+from ...model import Finding, Location
 from . import custom, cuts, devices, freed, inplace, non_scalar, unreached
 from . import failures as raised
 from .facts import History, PassFacts
@@ -89,9 +89,12 @@ class Review:
             self._withheld.setdefault(refusal[:3], refusal)
 
     def findings(self, history: History, mute: frozenset[str]) -> list[Finding]:
-        distinct: dict[object, Finding] = {}
+        distinct: dict[tuple[str, Location | None], Finding] = {}
         for found in sorted(self._all(history), key=lambda f: _SEVERITIES.index(f.severity)):
             distinct.setdefault((found.kind, found.location), found)
+        for kind, location in list(distinct):
+            if kind == "graph-cut":
+                distinct.pop(("no-grad-param", location), None)
         causes = {found.kind for found in distinct.values() if found.severity != "note"}
         effects = {effect for cause in causes for effect in _EFFECTS.get(cause, ())}
         if "stale-grad" in causes and self._health.follows_divergence:

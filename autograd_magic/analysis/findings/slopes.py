@@ -41,10 +41,10 @@ def slopes_to(facts: PassFacts, paths: Paths, leaf: int) -> list[Slope]:
     ]
 
 
-def deepest(facts: PassFacts, leaves: Iterable[int]) -> list[int]:
+def deepest(facts: PassFacts, nodes: Iterable[int]) -> list[int]:
     """The few that the pass came to last."""
     starts = facts.run.columns.start_ns
-    return sorted(leaves, key=lambda index: starts[index] or 0, reverse=True)[:_ROUTES_TRIED]
+    return sorted(nodes, key=lambda index: starts[index] or 0, reverse=True)[:_ROUTES_TRIED]
 
 
 def _uses_a_leaf(facts: PassFacts, paths: Paths, node: int) -> bool:

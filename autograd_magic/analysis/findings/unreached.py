@@ -105,13 +105,17 @@ def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Findin
 Related = list[tuple[str, Location | None]]
 
 
+def _them(leaves: list[Leaf]) -> str:
+    return "it" if len(leaves) == 1 else "them"
+
+
 def _off_the_path(leaves: list[Leaf], severity: Severity, related: Related) -> Finding:
     return finding(
         KIND,
         severity,
         leaves[0].used_at,
-        f"{listed(leaves)} got no gradient: what this line computes from them never reaches a "
-        "loss that backward() is called on.",
+        f"{listed(leaves)} got no gradient: what this line computes from {_them(leaves)} "
+        "never reaches a loss that backward() is called on.",
         "Pass the result on, or add its term to the loss. If they should not train, freeze them "
         "with requires_grad_(False).",
         [("created", leaves[0].made_at), *related],
@@ -157,7 +161,7 @@ def _unused(leaves: list[Leaf], severity: Severity, related: Related, is_all: bo
         KIND,
         severity,
         first.made_at or first.missed_at or first.stepped_at or first.enrolled_at,
-        f"{listed(leaves)} got no gradient: no traced op used them to compute the loss.",
+        f"{listed(leaves)} got no gradient: no traced op used {_them(leaves)}.",
         "Use them in forward(), or remove them. If one replaced another, create the optimizer "
         "after that.",
         related,

@@ -17,6 +17,7 @@ FAINT = 1e-5
 DECADES_OVER_DEPTH = 6
 DECADES_IN_ONE_OP = 5
 MIN_DEAD_VALUES = 8
+_UNDERFLOWING = 1e-35
 _SOLVED_LOSS = 1e-3
 
 
@@ -42,7 +43,7 @@ def vanished(facts: PassFacts, paths: Paths, cleared: Container[Leaf]) -> Iterat
     if is_solved:
         return
     for index in dict.fromkeys(deepest(facts, alive) + alive[:1]):
-        if found := _faded(facts, paths, index, alive):
+        if found := _faded(facts, paths, index, index, alive):
             yield found
             return
 
@@ -58,6 +59,11 @@ def _dead(facts: PassFacts, paths: Paths, dead: list[int], is_solved: bool) -> I
         starved = [child for child in paths.children[node] if child in silent]
         is_flat = kind in FLAT or (kind == "Div" and columns.name[node][-1] in "23")
         if (kind, location) in seen or (is_solved and not is_flat):
+            continue
+        if (norms[node] or 0) < _UNDERFLOWING:
+            seen.add((kind, location))
+            victims = _among(dead, paths, starved)
+            yield from filter(None, [_faded(facts, paths, node, victims[0], victims)])
             continue
         op = f"`{op_name(columns.name[node])}`{in_module(columns.module[node])}"
         if is_flat:
@@ -77,16 +83,19 @@ def _dead(facts: PassFacts, paths: Paths, dead: list[int], is_solved: bool) -> I
         else:
             continue
         seen.add((kind, location))
-        below = descendants(paths.children, starved)
-        leaves = [facts.leaves[index] for index in sorted(dead) if index in below]
+        leaves = [facts.leaves[index] for index in _among(dead, paths, starved)]
         message = (
             f"{cause}: a gradient of norm {number(norms[node] or 0)} goes in and none comes out. "
-            f"The gradient of {listed(leaves)} is exactly zero."
+            f"So {listed(leaves)} got exactly zero."
         )
         related = [("initialised", leaves[0].made_at)]
         is_chance = kind in RECTIFYING and math.prod(_shape(facts, node)) < MIN_DEAD_VALUES
         found = finding(KIND, "note" if is_chance else "warning", location, message, fix, related)
         yield Vanished(found, leaves, kind in RECTIFYING)
+
+
+def _among(leaves: list[int], paths: Paths, tops: list[int]) -> list[int]:
+    return sorted(descendants(paths.children, tops).intersection(leaves))
 
 
 def _shape(facts: PassFacts, node: int) -> tuple[int, ...]:
@@ -100,6 +109,8 @@ def _saturation_cure(kind: str) -> str:
             "Initialise the layer before it with random weights and a small bias, lower the "
             "learning rate, or use leaky_relu."
         )
+    if kind == "Prod":
+        return "The product underflows, or has zeros in it. Sum logarithms instead."
     if "Softmax" in kind:
         return "Check that `dim` has more than one entry, and scale the scores down."
     return "Bring its inputs into its working range: normalise the data, or use smaller weights."
@@ -120,8 +131,11 @@ def _is_deadlock(facts: PassFacts, paths: Paths, node: int) -> bool:
     return all(norms[child] == 0 for child in factors)
 
 
-def _faded(facts: PassFacts, paths: Paths, leaf: int, faint: list[int]) -> Vanished | None:
-    columns, slopes = facts.run.columns, slopes_to(facts, paths, leaf)
+def _faded(
+    facts: PassFacts, paths: Paths, end: int, leaf: int, faint: list[int]
+) -> Vanished | None:
+    """`end` is the leaf, or the node above it in which its gradient underflowed."""
+    columns, slopes = facts.run.columns, slopes_to(facts, paths, end)
     drops = [(change, node) for node, change in slopes if change < -DECADES_IN_ONE_OP]
     if drops := [drop for drop in drops if kind_of(columns.name[drop[1]]) in SATURATING]:
         decades, node = min(drops)
@@ -131,8 +145,7 @@ def _faded(facts: PassFacts, paths: Paths, leaf: int, faint: list[int]) -> Vanis
             f"passes on {number(10**decades)} of its gradient."
         )
         fix = _saturation_cure(kind_of(columns.name[node]))
-        below = descendants(paths.children, [node])
-        faint = [index for index in faint if index in below]
+        faint = _among(faint, paths, [node])
     elif (found := trend(facts, paths, slopes, -1)) and found.decades > DECADES_OVER_DEPTH:
         location = found.location
         cause = (
@@ -146,6 +159,6 @@ def _faded(facts: PassFacts, paths: Paths, leaf: int, faint: list[int]) -> Vanis
     else:
         return None
     victim = facts.leaves[leaf]
-    message = f"{cause} {listed([victim])} gets only {number(columns.grad_norm[leaf] or 0)}."
+    message = f"{cause} {listed([victim])} gets {number(columns.grad_norm[leaf] or 0)}."
     found_here = finding(KIND, "warning", location, message, fix, [("initialised", victim.made_at)])
     return Vanished(found_here, [facts.leaves[index] for index in faint])

@@ -28,7 +28,7 @@ def _sentences(text: str) -> str:
 
 def line(location: Location | None, seen_from: Location | None) -> str:
     if location is None:
-        return "a line that ran before tracing began"
+        return "a line that was not traced"
     is_near = seen_from is not None and seen_from.file == location.file
     return f"line {location.line}" if is_near else str(location)
 
@@ -43,7 +43,7 @@ def in_module(module: str | None) -> str:
 
 def listed(leaves: Sequence[Leaf]) -> str:
     names = [f"`{leaf.name}`" for leaf in sorted(leaves, key=lambda x: x.bit) if leaf.name]
-    names = names[:_MOST_NAMED]
+    names = list(dict.fromkeys(names))[:_MOST_NAMED]
     if not leaves:
         return "anything that requires grad"
     rest = len(leaves) - len(names)

@@ -117,12 +117,12 @@ class CutFinder:
                     return escape.cuts
         return None
 
-    def perhaps_returning(self, args: Sequence[object], site: Site) -> Cuts | None:
+    def perhaps_returning(self, args: Sequence[object], site: Site | None) -> Cuts | None:
         """For any number that meets the graph on the line of an escape, or after a leaf's."""
         cuts = None
         if any(type(arg) in (float, int) for arg in args):
             for location, escape in self._context.thread.escapes.items():
-                if escape.of_leaf or location == site.location:
+                if escape.of_leaf or (site and location == site.location):
                     cuts = merged(cuts, escape.cuts)
         return cuts
 

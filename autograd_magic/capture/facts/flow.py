@@ -18,7 +18,7 @@ from .context import Context
 from .cuts import CutFinder
 from .leaves import Leaves
 from .nonfinite import NonfiniteFinder
-from .tags import NO_MARKS, Marks, Tag, merged
+from .tags import NO_MARKS, Marks, Tag, merged, merged_marks, with_cuts
 
 MIN_CHAINED_STEPS = 3
 _SEQUENCES = (list, tuple)
@@ -115,7 +115,7 @@ class Flow:
         after = self.tag_of(target)
         if (base := base_of(target)) is not None and (whole := self.tag_of(base)).leaf is None:
             whole.live |= after.live
-            whole.marks = self._merge([whole, after])
+            whole.marks = merged_marks([whole, after])
 
     def _follow_assignment(
         self,
@@ -133,23 +133,6 @@ class Flow:
         )
         self.follow(op if is_suspect else op.unchecked(), inputs, arguments, target, frame, site)
 
-    def _merge(self, inputs: Sequence[Tag]) -> Marks | None:
-        marks = None
-        for tag in inputs:
-            more = tag.marks
-            if marks is None or more is marks:
-                marks = more
-            elif more is not None:
-                marks = Marks(
-                    merged(marks.cuts, more.cuts),
-                    marks.nonfinite or more.nonfinite,
-                    max(marks.chained_steps, more.chained_steps),
-                    marks.constant_term or more.constant_term,
-                    merged(marks.guessed_cuts, more.guessed_cuts),
-                    marks.scaled or more.scaled,
-                )
-        return marks
-
     def _derive(
         self,
         op: Op,
@@ -160,14 +143,14 @@ class Flow:
         site: Site | None,
         live: int,
     ) -> tuple[int, Marks | None, Site]:
-        marks = self._merge(inputs)
+        marks = merged_marks(inputs)
         returned = None
         if self.cuts.any_escapes:
             if returned := self.cuts.returning(arguments):
-                marks = self._with_cuts(marks, returned)
+                marks = with_cuts(marks, returned)
             elif op.from_data and not inputs:
                 marks = Marks(guessed_cuts=self.cuts.recent_escapes())
-            elif site is not None and (guess := self.cuts.perhaps_returning(arguments, site)):
+            elif guess := self.cuts.perhaps_returning(arguments, site):
                 marks = marks or NO_MARKS
                 marks = marks._replace(guessed_cuts=merged(marks.guessed_cuts, guess))
         if site is not None and result.requires_grad:
@@ -179,17 +162,13 @@ class Flow:
             cut = self.cuts.cut_by(op, result, frame)
             if cut.kind == "detach" and inputs[0].op == "sub":
                 cut = cut._replace(of_difference=True)
-            marks = self._with_cuts(marks, {cut: live})
+            marks = with_cuts(marks, {cut: live})
             # A Function's result gets its history once its forward has returned.
             live = live if cut.kind == "function" else 0
             site = None
         elif inputs and not op.moves:
             site = next((tag.site for tag in inputs if tag.site is not NOWHERE), None)
         return live, marks, site or self._context.site(frame)
-
-    @staticmethod
-    def _with_cuts(marks: Marks | None, cuts: Cuts) -> Marks:
-        return marks._replace(cuts=merged(marks.cuts, cuts)) if marks else Marks(cuts)
 
     def _with_history(
         self,
@@ -238,7 +217,7 @@ class Flow:
         marks = known.marks if known else None
         if known and known.live:
             name = "nn.Parameter" if isinstance(wrapper, Parameter) else "Variable"
-            marks = self._with_cuts(marks, {Cut("rewrap", name, site.location): known.live})
+            marks = with_cuts(marks, {Cut("rewrap", name, site.location): known.live})
         tag = self._tag(wrapper, "", site, 0, marks)
         self._adopt_if_frozen(tag, wrapper)
         if tag.leaf is not None:
@@ -251,7 +230,7 @@ class Flow:
         live = known.live if known else 0
         if tag.leaf is not None and live:
             tag.leaf.facts.copy_of = live
-            tag.marks = self._with_cuts(tag.marks, {Cut("copy", "deepcopy", site.location): live})
+            tag.marks = with_cuts(tag.marks, {Cut("copy", "deepcopy", site.location): live})
 
     def _meet(self, tensor: Tensor) -> Tag:
         """A tensor from before the recording, or from a constructor that no mode sees."""

@@ -111,11 +111,13 @@ class Gradients:
 
     def written(self, op: Op, target: Tensor, kwargs: dict[str, Any], frame: FrameType) -> None:
         context, leaves, key = self._context, self._leaves, address(target)
-        location = context.line(frame)
+        location, module, _ = context.site(frame)
         if (state := leaves.by_grad_address.get(key)) and self._holds(state, key, of_grad=True):
             if op.key in CLEARING:
                 leaves.cleared(state, location)
-            elif state.added_at is None:
+                return
+            state.wiped_at = None
+            if state.added_at is None:
                 state.spent = None  # Scaled or overwritten, so the user has it in hand.
             return
         state = leaves.by_address.get(key)
@@ -125,9 +127,15 @@ class Gradients:
         # A write through `.data` has a version counter of its own, and breaks nothing.
         base = base_of(target)
         if self._flow.tag_of(target if base is None else base).op != "data":
-            by_module = bool(kwargs.get("inplace"))
-            thread = context.thread.name
-            write = Write(op.name, location, thread, base is not None, False, to_leaf, by_module)
+            write = Write(
+                op.name,
+                location,
+                context.thread.name,
+                through_view=base is not None,
+                to_leaf=to_leaf,
+                by_flag=bool(kwargs.get("inplace")),
+                module=module.class_path if module else None,
+            )
             self._writes.note(target, write)
 
     def changed_by_hand(self, state: LeafState, location: Location | None) -> None:
@@ -173,7 +181,7 @@ class Gradients:
 
     def _note_writes(self, step: _Step, is_over: bool) -> None:
         thread = self._context.thread.name
-        write = Write(step.name, step.location, thread, by_optimizer=True, to_leaf=True)
+        write = Write(step.name, step.location, thread, to_leaf=True)
         for state, tensor, changed in self._members(step):
             if changed:
                 self._writes.note(tensor, write)

@@ -166,7 +166,7 @@ class OpInspector:
             self._gradients.written(op, arguments[1], kwargs, frame)
         for target in _tensors_in(written):
             self._gradients.written(op, target, kwargs, frame)
-        if observer.enclosing is not NOWHERE and not is_grad_enabled():
+        if observer.enclosing is not NOWHERE and not is_grad_enabled() and _tensors_in(args):
             return  # The arithmetic of a custom backward.
         sources = arguments[:1] if op.one_operand else arguments[op.from_template :]
         if op.key == "grad":

@@ -48,7 +48,7 @@ class Models:
             for state, tensor in states
             if state.facts.name is None
             and not state.facts.got_gradient
-            and (state.facts.trainable or not state.facts.is_parameter)
+            and (state.facts.trainable or not state.facts.is_parameter or not context.step)
         ]
         if unnamed:
             names = context.names(frame)

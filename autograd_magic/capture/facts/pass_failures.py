@@ -82,7 +82,7 @@ class PassFailures:
         shape = tuple(int(size) for size in re.findall(r"\d+", match[1]))
         now, expected = int(match[2]), int(match[3])
         saved = [] if index is None else _saved_with_shape(graph.nodes[index], shape)
-        write, name = None, None
+        write, name, base = None, None, None
         for tensor in saved:
             if write := self._writes.first_after(address(tensor), expected, now):
                 base = base_of(tensor)
@@ -98,6 +98,7 @@ class PassFailures:
             saved_at=node.location if node else None,
             module=node.module if node else None,
             name=name,
+            is_view=base is not None,
             shape=shape,
             versions=(expected, now),
             write=write,

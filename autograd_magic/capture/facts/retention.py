@@ -108,7 +108,9 @@ class Retentions:
             return
         newest = max((tag for tags in stored.values() for tag in tags), key=lambda t: t.order)
         made_at = newest.site.location
-        if (steps := len({tag.step for tag in stored[made_at]})) >= MIN_UNWALKED:
+        steps = len({tag.step for tag in stored[made_at]})
+        # With no holder in sight it could be garbage, but the collector would have thinned that.
+        if steps >= max(MIN_UNWALKED, 0.8 * self._context.step):
             self._found[made_at] = Retention(
                 "stored", made_at, steps, None, made_at, made_at in self._walked
             )

@@ -1,7 +1,7 @@
 """What we remember about each tensor that the forward pass has shown us, without holding it."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor
@@ -68,6 +68,28 @@ def merged(first: Cuts | None, second: Cuts | None) -> Cuts | None:
         if known is None or bits | known != known:
             both = {**both, cut: bits | (known or 0)}
     return both if len(both) <= _MAX_CUTS else dict(list(both.items())[-_MAX_CUTS:])
+
+
+def merged_marks(inputs: Sequence[Tag]) -> Marks | None:
+    marks = None
+    for tag in inputs:
+        more = tag.marks
+        if marks is None or more is marks:
+            marks = more
+        elif more is not None:
+            marks = Marks(
+                merged(marks.cuts, more.cuts),
+                marks.nonfinite or more.nonfinite,
+                max(marks.chained_steps, more.chained_steps),
+                marks.constant_term or more.constant_term,
+                merged(marks.guessed_cuts, more.guessed_cuts),
+                marks.scaled or more.scaled,
+            )
+    return marks
+
+
+def with_cuts(marks: Marks | None, cuts: Cuts) -> Marks:
+    return marks._replace(cuts=merged(marks.cuts, cuts)) if marks else Marks(cuts)
 
 
 class Tags:

@@ -154,6 +154,11 @@ CELLS = [
             h = cell(torch.zeros(8, 1), h)  # culprit
         (h - 1).square().mean().backward()
     """, fix=("h = cell", "h = h + 0.1 * cell")),
+    vanishing("until-it-underflows", """
+        encode, rnn = nn.Linear(4, 8), nn.RNN(1, 8)
+        _, h = rnn(torch.randn(400, 2, 1), encode(torch.randn(1, 2, 4)))  # culprit
+        (h - 1).square().mean().backward()
+    """, fix=("400", "4")),
     vanishing("clamped-out-of-range", """
         net = nn.Linear(3, 1)
         pixels = (net(torch.rand(8, 3)) + 128).clamp(0, 1)  # culprit
