@@ -3,8 +3,9 @@ import { decimal, duration, size } from "../src/viewer/format";
 import { sorted } from "../src/viewer/parts/Table";
 import { checked } from "../src/viewer/schema";
 import { blocks } from "../src/viewer/timeline/lanes";
+import { unzip } from "../src/viewer/unzip";
 import { thinned } from "../src/viewer/views/LogChart";
-import { docOf, sample } from "./samples";
+import { sample } from "./samples";
 
 test.each([
   ["duration", duration],
@@ -46,7 +47,7 @@ test("a timeline draws no more blocks than it has pixels, and loses no span", ()
 });
 
 test("a damaged document is refused", async () => {
-  const doc = await docOf("two-devices");
+  const doc = JSON.parse(await unzip(sample("payload-1-two-devices").gzip));
   expect(() => checked({ ...doc, headline: { type: "img" } })).toThrow("damaged at headline");
   doc.passes[0].groups.parent[1] = 1;
   expect(() => checked(doc)).toThrow("parts that are not there");

@@ -99,7 +99,7 @@ def many_passes():
 
 
 def test_a_huge_graph_gives_a_folded_summary_with_exact_totals():
-    trace = examples.long_chain(50_000)
+    trace = examples.long_chain(54_000)
     data = notebook_output(trace, None)
     document = examples.document_in(data[MIME_TYPE])
     nodes = document["passes"][0]["nodes"]

@@ -210,7 +210,7 @@ def test_without_scripts_the_pictures_remain(visit):
 
 
 def test_a_folded_summary_says_so_and_its_views_work(visit):
-    page = visit(notebook_output(examples.long_chain(50_000), None)["text/html"])
+    page = visit(notebook_output(examples.long_chain(54_000), None)["text/html"])
     expect(page.locator("header")).to_contain_text("folded summary")
     look_at_every_view(page)
 

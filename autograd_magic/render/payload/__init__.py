@@ -13,7 +13,7 @@ from .document import Budget, Documents
 
 VERSION = 1
 
-_MOST_NODES_PER_BYTE = 0.06
+_MOST_NODES_PER_BYTE = 0.07
 _BUDGETS = (
     Budget(passes=100, boxes=6000, entries=2000),
     Budget(passes=12, boxes=1200, entries=300),

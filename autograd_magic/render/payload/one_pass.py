@@ -12,7 +12,7 @@ from ...analysis.totals import total_of, totals_by
 from ...model import TraceData
 from .. import summary, words
 from .rows import Rows
-from .tables import Json, Tables, total_entry
+from .tables import Json, Tables, differences, total_entry
 
 _MOST_STORAGES = 200
 
@@ -44,7 +44,7 @@ def pass_entry(trace: TraceData, rows: Rows, tables: Tables, most: int | None) -
         "folded": rows.is_folded,
         "everyNode": rows.folding.is_tiny,
         "total": total_entry(None, total_of(run, range(len(row_of)))),
-        "order": list(dict.fromkeys(row_of[index] for index in rows.folding.order)),
+        "order": differences(dict.fromkeys(row_of[index] for index in rows.folding.order)),
         "nodes": rows.nodes(tables),
         "edges": rows.edges(tables),
         "groups": rows.tree(tables),

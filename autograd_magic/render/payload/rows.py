@@ -9,7 +9,7 @@ from ...analysis.folding import Folding
 from ...analysis.groups import Group, Item
 from ...analysis.ops import LEAF, node_name
 from ...analysis.totals import known_sum
-from .tables import Json, Tables, rounded
+from .tables import Json, Tables, differences, rounded
 
 
 def _shared(values: list[Any]) -> Any:
@@ -77,18 +77,23 @@ class Rows:
             item.label if isinstance(item, Group) else node_name(columns.name[item])
             for item in self.items
         ]
+        starts = column(columns.start_ns, _of_known(min))
+        ends = column(columns.end_ns, _of_known(max))
         gradients = column(columns.gradients, lambda _: None)
         return {
-            "index": [nodes[0] for nodes in self.members],
+            "index": differences(nodes[0] for nodes in self.members),
             "count": list(map(len, self.members)),
             "name": list(map(tables.strings, names)),
             "title": [tables.strings(folding.title(item)) for item in self.items],
-            "anchor": anchors,
-            "group": [numbers[folding.parent[self.items[anchor]]] for anchor in anchors],
+            "anchor": differences(anchors),
+            "group": differences(numbers[folding.parent[self.items[at]]] for at in anchors),
             "ran": column(columns.ran, _of_known(any)),
             "thread": list(map(tables.threads, column(columns.thread))),
-            "start": column(columns.start_ns, _of_known(min)),
-            "end": column(columns.end_ns, _of_known(max)),
+            "start": differences(starts),
+            "length": [
+                None if None in pair else pair[1] - pair[0]
+                for pair in zip(starts, ends, strict=True)
+            ],
             "host": column(columns.duration_ns, known_sum),
             "device": column(columns.device_ns, known_sum),
             "saved": column(columns.saved_bytes, known_sum),
@@ -113,7 +118,8 @@ class Rows:
                 spec = tables.specs(specs[slot] if specs else None)
                 edges.setdefault(ends if folded else at, (*ends, slot, spec, rounded(carried[at])))
         keys = "source", "target", "slot", "spec", "values"
-        return {key: [edge[at] for edge in edges.values()] for at, key in enumerate(keys)}
+        lists = {key: [edge[at] for edge in edges.values()] for at, key in enumerate(keys)}
+        return {**lists, **{key: differences(lists[key]) for key in ("source", "target")}}
 
     def tree(self, tables: Tables) -> Json:
         numbers: dict[Group | None, int] = {group: at for at, group in enumerate(self.groups)}

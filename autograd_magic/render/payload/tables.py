@@ -1,7 +1,7 @@
 """Values that many nodes share are written once, and referred to by number."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
 from ...analysis.totals import Total
@@ -34,6 +34,15 @@ def rounded(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: rounded(item) for name, item in value.items()}
     return list(map(rounded, value)) if isinstance(value, list) else value
+
+
+def differences(values: Iterable[int | None]) -> list[int | None]:
+    """Each number less the one before it. A column that creeps upwards then packs far smaller."""
+    result, last = [], 0
+    for value in values:
+        result.append(None if value is None else value - last)
+        last = last if value is None else value
+    return result
 
 
 def total_entry(key: int | None, total: Total) -> Json:

@@ -8,6 +8,17 @@ const maybeNumber = v.nullable(number);
 const maybeText = v.nullable(text);
 const numbers = v.array(number);
 const maybeNumbers = v.array(maybeNumber);
+
+/** Columns that creep upwards are written as differences. */
+function runningSums<T extends number | null>(steps: T[]): T[] {
+  let sum = 0;
+  return steps.map((step) => {
+    sum += step ?? 0;
+    return (step === null ? null : sum) as T;
+  });
+}
+const rising = v.pipe(numbers, v.transform(runningSums<number>));
+
 const float = v.union([number, v.picklist(["nan", "inf", "-inf"])]);
 const floats = v.array(float);
 const list = <T extends v.ObjectEntries>(entries: T) => v.array(v.object(entries));
@@ -20,17 +31,17 @@ const total = v.object({
   saved: maybeNumber,
 });
 
-const nodes = v.object({
-  index: numbers,
+const columns = v.object({
+  index: rising,
   count: numbers,
   name: numbers,
   title: numbers,
-  anchor: numbers,
-  group: numbers,
+  anchor: rising,
+  group: rising,
   ran: v.array(v.nullable(v.boolean())),
   thread: maybeNumbers,
-  start: maybeNumbers,
-  end: maybeNumbers,
+  start: v.pipe(maybeNumbers, v.transform(runningSums<number | null>)),
+  length: maybeNumbers,
   host: maybeNumbers,
   device: maybeNumbers,
   saved: maybeNumbers,
@@ -43,6 +54,14 @@ const nodes = v.object({
   gradValues: v.array(v.nullable(v.array(v.nullable(floats)))),
   savedValues: v.array(v.nullable(v.record(text, floats))),
 });
+
+const nodes = v.pipe(
+  columns,
+  v.transform(({ length, ...rest }) => ({
+    ...rest,
+    end: length.map((ns, row) => (ns === null ? null : (rest.start[row] ?? 0) + ns)),
+  })),
+);
 
 const pass = v.object({
   index: number,
@@ -62,11 +81,11 @@ const pass = v.object({
   folded: v.boolean(),
   everyNode: v.boolean(),
   total,
-  order: numbers,
+  order: rising,
   nodes,
   edges: v.object({
-    source: numbers,
-    target: numbers,
+    source: rising,
+    target: rising,
     slot: numbers,
     spec: maybeNumbers,
     values: v.array(v.nullable(floats)),
