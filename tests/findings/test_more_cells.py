@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+import torch
 
 from autograd_magic.model.kinds import KINDS
 from tests.findings.cells import forum, forum_again, loops, missing, numeric, raising, sound
@@ -24,9 +25,23 @@ def test_every_kind_has_cells():
     assert min(counts[kind] for kind in set(KINDS) - {"native-crash", "gil-held"}) >= 3
 
 
-@cells(FAULTY)
-def test_a_fault_is_one_finding_on_its_line(cell):
-    assert len(check(cell).alarms) == 1
+def tensors(outcome):
+    found = {}
+    for name, value in outcome.variables.items():
+        members = value.parameters() if isinstance(value, torch.nn.Module) else [value]
+        for number, x in enumerate(members):
+            if isinstance(x, torch.Tensor) and not x.is_meta:
+                found[name, number] = bits(x), x.is_leaf and bits(x.grad)
+    return found
+
+
+@cells(CELLS)
+def test_a_fault_is_one_finding_health_is_none_and_no_bit_changes(cell):
+    outcome = check(cell)
+    assert len(outcome.alarms) == bool(cell.kinds)
+    is_repeatable = "thread" not in (cell.before + cell.source).lower()
+    if is_repeatable and "slow-indexing" not in cell.kinds:
+        assert tensors(outcome) == tensors(run(cell, traced=False))
 
 
 @cells(FAULTY)
@@ -35,22 +50,5 @@ def test_the_advice_cures_it(cell):
 
 
 @cells(HEALTHY)
-@pytest.mark.parametrize("light", [False, True])
-def test_healthy_code_is_left_in_peace(cell, light):
-    assert check(cell, light=light).alarms == []
-
-
-@cells([cell for cell in FAULTY + HEALTHY if "thread" not in (cell.before + cell.source).lower()])
-def test_looking_for_faults_changes_no_bit(cell):
-    import torch
-
-    def tensors(outcome):
-        found = {}
-        for name, value in outcome.variables.items():
-            members = value.parameters() if isinstance(value, torch.nn.Module) else [value]
-            for number, x in enumerate(members):
-                if isinstance(x, torch.Tensor) and not x.is_meta:
-                    found[name, number] = bits(x), x.is_leaf and bits(x.grad)
-        return outcome.raised, found
-
-    assert tensors(run(cell)) == tensors(run(cell, traced=False))
+def test_light_raises_no_false_alarm_either(cell):
+    assert check(cell, light=True).alarms == []

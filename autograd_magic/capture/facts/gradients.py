@@ -137,6 +137,8 @@ class Gradients:
                 module=module.class_path if module else None,
             )
             self._writes.note(target, write)
+            if module is not None:
+                self._writes.modules[write.module] = module
 
     def changed_by_hand(self, state: LeafState, location: Location | None) -> None:
         tensor = revive(state.tag)

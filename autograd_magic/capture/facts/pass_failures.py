@@ -90,6 +90,8 @@ class PassFailures:
                 break
         if not saved:
             write = self._writes.latest_with_version(expected, now)
+        if write and (seen := self._writes.modules.get(write.module)):
+            write = write._replace(module=described.names.of_module(seen))
         node = None if index is None else run.nodes[index]
         return Overwritten(
             run.error or "",

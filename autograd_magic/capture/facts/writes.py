@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ...analysis.findings.failures import Write
 from ...engine.facts_tensors import address, version
+from ..sites import SeenModule
 
 _MAX_STORAGES = 10_000
 _MAX_RUNS = 24
@@ -22,6 +23,8 @@ class _Run:
 
 class Writes:
     def __init__(self) -> None:
+        self.modules: dict[str | None, SeenModule] = {}
+        """By the path that writes give for them."""
         self._runs: dict[int | None, list[_Run]] = {}
 
     def note(self, tensor: Tensor, write: Write) -> None:
