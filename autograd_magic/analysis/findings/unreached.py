@@ -16,12 +16,12 @@ class _Intent:
     """What the user's code shows of which leaves it means to train."""
 
     def __init__(self, history: History) -> None:
-        leaves = self._leaves = history.leaves
+        leaves = history.leaves
         self._history = history
         self._trained = [leaf for leaf in leaves if leaf.got_gradient]
-        self._any_step = any(leaf.steps or leaf.updates for leaf in leaves)
-        self._optimizers = {leaf.enrolled_at for leaf in leaves} - {None}
+        self.has_no_optimizer = not any(leaf.steps for leaf in leaves)
         self._trained_models = {leaf.model for leaf in self._trained} - {None}
+        self._optimizers = {leaf.enrolled_at for leaf in self._trained} - {None}
         # The passes ended at the cut, in tensors that the user neither updates nor looks at.
         self._in_vain = all(
             x.follows_cut and not (x.is_parameter or x.grad_read_at or x.steps)
@@ -29,14 +29,10 @@ class _Intent:
         )
 
     def is_optimised(self, leaf: Leaf) -> bool:
-        only_optimizer = not self._any_step and len(self._optimizers) == 1
-        return bool(leaf.steps or (only_optimizer and leaf.enrolled_at) or self.crashed_on(leaf))
+        return bool(leaf.steps or self.crashed_on(leaf))
 
     def crashed_on(self, leaf: Leaf) -> bool:
         return crashed_at(leaf.missed_at, self._history)
-
-    def has_no_optimizer(self) -> bool:
-        return not any(leaf.steps or leaf.enrolled_at for leaf in self._leaves)
 
     def severity(self, leaf: Leaf, cut: Cut | None) -> Severity | None:
         if self.crashed_on(leaf):
@@ -47,10 +43,12 @@ class _Intent:
             return "note" if leaf.optional and cut is None else "warning"
         if cut is not None and self._in_vain:
             return "warning"
-        if not self.has_no_optimizer():
+        if not self.has_no_optimizer:
             return None
         is_accident = cut is not None and cut.kind in (*ACCIDENTS, "function")
-        has_trained_siblings = leaf.model in self._trained_models
+        has_trained_siblings = (
+            leaf.model in self._trained_models or leaf.enrolled_at in self._optimizers
+        )
         was_expected = leaf.missed_at is not None
         if cut is not None and is_accident + has_trained_siblings + was_expected >= 2:
             return "warning"
@@ -73,7 +71,7 @@ def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Findin
     }
     for refusal in withheld:
         if theirs := [leaf for leaf in refusal.leaves if leaf in starved]:
-            is_meant = intent.has_no_optimizer() or any(map(intent.is_optimised, theirs))
+            is_meant = intent.has_no_optimizer or any(map(intent.is_optimised, theirs))
             yield starved_by(refusal, theirs, is_meant)
             starved = {leaf: None for leaf in starved if leaf not in theirs}
     cuts = {cut: bits for cut, bits in history.cuts.items() if cut.kind != "frozen"}

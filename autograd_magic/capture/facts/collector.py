@@ -59,15 +59,17 @@ class Collector:
         self._review = Review()
         self._lock = threading.RLock()
         self._leaves = Leaves(context)
-        self._flow = Flow(context, self._leaves)
+        self._retentions = Retentions(context, self._leaves)
+        self._flow = Flow(context, self._leaves, self._retentions.model_ran_often)
         writes = Writes()
         self._gradients = Gradients(context, self._leaves, self._flow, writes)
         self._pass_failures = PassFailures(context, writes)
-        self._retentions = Retentions(context, self._leaves)
         self._models = Models(context, self._leaves)
         self._scaled: set[Pass] = set()
         failures = OpFailures(context, self._flow, self._review.add_failure)
-        self._inspector = OpInspector(context, self._leaves, self._flow, self._gradients, failures)
+        self._inspector = OpInspector(
+            context, self._leaves, self._flow, self._gradients, failures, self._models
+        )
         if not session.observation.inspectors:
             hide_weak_references(_patches, Tag)
             watch_wrappers(_patches, session.observation.wrapped)
@@ -184,7 +186,7 @@ class Collector:
             with self._lock, without_torch_function():
                 self._models.describe_unreached(frame)
                 self._leaves.note_inherited_gradients()
-                self._retentions.look(frame, at_end=True)
+                self._retentions.look(frame, since_last_pass=True)
                 self._retentions.note_unwalked_sums(self._flow.running_sums)
         finally:
             self._retentions.close()

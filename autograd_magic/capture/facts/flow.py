@@ -1,6 +1,6 @@
 """Carries tags from each op's inputs to its results. This runs for every op, so it is terse."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from time import perf_counter_ns
 from types import FrameType
@@ -21,12 +21,16 @@ from .nonfinite import NonfiniteFinder
 from .tags import NO_MARKS, Marks, Tag, merged, merged_marks, with_cuts
 
 MIN_CHAINED_STEPS = 3
+_OFTEN = 12
 _SEQUENCES = (list, tuple)
 _NO_TENSORS = (int, float, bool, str, slice, type(None))
 
 
 class Flow:
-    def __init__(self, context: Context, leaves: Leaves) -> None:
+    def __init__(
+        self, context: Context, leaves: Leaves, ran_often: Callable[[FrameType], None]
+    ) -> None:
+        self._ran_often = ran_often
         self._context, self._leaves = context, leaves
         self._tags = context.tags
         self._reads_values = not context.light
@@ -74,6 +78,8 @@ class Flow:
             if site is not None and (state := tag.leaf) is not None and tag.live:
                 state.facts.used_at, state.used_by_module = site.location, site.module is not None
                 state.uses += 1
+                if state.uses == _OFTEN:
+                    self._ran_often(frame)
                 state.used_ns[thread := thread or self._context.thread] = perf_counter_ns()
         if not is_usual or site is None:
             live, marks, site = self._derive(op, inputs, arguments, result, frame, site, live)

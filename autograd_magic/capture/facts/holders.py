@@ -46,7 +46,7 @@ def _storing_lines(code: CodeType, name: str) -> Iterator[int]:
 class Holders:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._methods: set[CodeType] = set()
+        self._methods: dict[int, CodeType] = {}  # Code from two runs of a cell compares equal.
 
     def find(self, tags: Sequence[Tag], start: FrameType) -> dict[str, list[Tag]]:
         wanted = {id(tensor): tag for tag in tags if (tensor := tag()) is not None}
@@ -65,7 +65,7 @@ class Holders:
                     continue
                 visited.add(id(value))
                 if type(value) is FunctionType:  # Such as a hook, which may run no op at all.
-                    self._methods.add(value.__code__)
+                    self._methods[id(value.__code__)] = value.__code__
                 if issubclass(type(value), Tensor | FunctionType):
                     continue
                 if found := self._held_by(value, wanted):
@@ -95,7 +95,8 @@ class Holders:
             members = list(members_of(name, value))
         if members:
             methods = vars(type(value)).values()
-            self._methods.update(m.__code__ for m in methods if type(m) is FunctionType)
+            codes = [m.__code__ for m in methods if type(m) is FunctionType]
+            self._methods.update((id(code), code) for code in codes)
         return members
 
     def storing_line(self, holder: str, made_at: Location | None) -> Location | None:
@@ -104,17 +105,18 @@ class Holders:
         variable = re.findall(r"\w+", re.sub(r"\[.*?\]", "", holder))[-1]
         keys = re.findall(r"\['(.*?)'\]$", holder)
         lines: list[Location] = []
-        codes = {*sources.users_code(), *self._methods}
-        codes |= {x for code in codes for x in code.co_consts if isinstance(x, CodeType)}
-        for code in codes:
+        codes = [*sources.users_code(), *self._methods.values()]
+        codes += [x for code in codes for x in code.co_consts if isinstance(x, CodeType)]
+        for code in {id(code): code for code in codes}.values():
             if sources.line_in(code, code.co_firstlineno) is None:
                 continue
             found = set(_storing_lines(code, variable))
             exact = found.intersection(_storing_lines(code, keys[0])) if keys else found
             lines += filter(None, (sources.line_in(code, line) for line in exact or found))
         lines.sort(key=lambda location: (location.file, location.line))
-        later = [x for x in lines if made_at and x.file == made_at.file and x.line >= made_at.line]
-        return next(iter(later or lines), None)
+        nearby = [x for x in lines if made_at and x.file == made_at.file]
+        later = [x for x in nearby if made_at and x.line >= made_at.line]
+        return next(iter(later or nearby or lines), None)
 
     def _scopes(self, start: FrameType) -> Iterator[dict[str, object]]:
         frames = [frame for frame, _ in walk_stack(start) if self._context.is_users(frame)]

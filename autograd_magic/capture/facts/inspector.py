@@ -21,6 +21,7 @@ from .context import Context
 from .flow import Flow
 from .gradients import CLEARING, Gradients
 from .leaves import Leaves
+from .models import Models
 from .op_failures import OpFailures
 from .tags import merged
 
@@ -60,9 +61,10 @@ class OpInspector:
         flow: Flow,
         gradients: Gradients,
         failures: OpFailures,
+        models: Models,
     ) -> None:
         self._context, self._leaves, self._flow = context, leaves, flow
-        self._gradients, self._failures = gradients, failures
+        self._gradients, self._failures, self._models = gradients, failures, models
         self._handlers: dict[str, Handler] = {
             "get grad": lambda op, args, result, frame: gradients.read(args[0], result, frame),
             "set grad": lambda op, args, _, frame: gradients.assigned(args[0], args[1], frame),
@@ -135,7 +137,10 @@ class OpInspector:
 
     def step_begins(self, frame: FrameType) -> bool:
         with without_torch_function():
-            return self._gradients.step_begins(frame)
+            has_closure = self._gradients.step_begins(frame)
+            if self._context.step in (1, 2):  # A function's model may be gone by the end.
+                self._models.describe_unreached(frame)
+            return has_closure
 
     def step_ends(self) -> None:
         with without_torch_function():

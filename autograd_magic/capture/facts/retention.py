@@ -15,6 +15,7 @@ from .tags import Tag
 MIN_STORED_STEPS = 4
 MIN_GROWING_PASSES = 6
 MIN_UNWALKED = 10
+_MAX_EARLY_LOOKS = 16
 
 
 class Retentions:
@@ -25,12 +26,20 @@ class Retentions:
         self._walked: set[Location | None] = set()
         self._walked_late: set[Location | None] = set()
         """Lines whose nodes waited for several steps and then did get their pass."""
+        self._looked_in: set[int] = set()
+        self._looked_at = 0
+        self._tentative: list[Location | None] = []
+        """Found in what looked like evaluation, but may be one long forward pass."""
         self._step_ends: dict[int, list[int]] = {}
         self._growth: dict[Location | None, tuple[int, int, int]] = {}
 
     def pass_ended(self, run: Pass, graph: Graph, frame: FrameType) -> None:
         locations, numbers = run.columns.location, graph.sequence_numbers
         self._walked.update({id(place): place for place in locations}.values())
+        tentative, self._tentative = self._tentative, []
+        if tentative and numbers and min(numbers) < self._looked_at:
+            for location in tentative:
+                self._found.pop(location, None)
         if run.parent is not None or run.kind != "backward" or not numbers:
             return
         ends = self._step_ends.setdefault(run.thread.native_id, [])
@@ -41,7 +50,7 @@ class Retentions:
         ends[:] = [*ends[-1:], next_sequence_number()]
         step = self._context.step
         if step > MIN_STORED_STEPS and (step <= 16 or step & (step - 1) == 0):
-            self.look(frame, at_end=False)
+            self.look(frame, since_last_pass=False)
 
     def _note_growth(self, run: Pass, numbers: list[int], previous_end: int) -> None:
         """A retained graph that each pass extends, and walks again in full."""
@@ -60,7 +69,17 @@ class Retentions:
                 "rewalked", location, times + 2, made_at=run.location, nodes=sizes
             )
 
-    def look(self, frame: FrameType, at_end: bool) -> None:
+    def model_ran_often(self, frame: FrameType) -> None:
+        """What an evaluation function collects is gone once it returns, so we look now."""
+        step = self._context.step
+        if step not in self._looked_in and len(self._looked_in) < _MAX_EARLY_LOOKS:
+            self._looked_in.add(step)
+            known = set(self._found)
+            self._looked_at = next_sequence_number()
+            self.look(frame, since_last_pass=True)
+            self._tentative = [x for x in self._found if x not in known]
+
+    def look(self, frame: FrameType, since_last_pass: bool) -> None:
         """Counts the live tensors with a history, by the line that made them."""
         by_line: dict[Location | None, list[Tag]] = {}
         for tag, tensor in self._context.tags.alive():
@@ -71,7 +90,7 @@ class Retentions:
             for line, tags in by_line.items()
             if len({tag.step for tag in tags}) >= MIN_STORED_STEPS
         }
-        if at_end and not stored:
+        if since_last_pass and not stored:
             for line, tags in by_line.items():
                 last = [tag for tag in tags if tag.step == self._context.step]
                 if len(last) >= MIN_UNWALKED and self._is_from_evaluation(last[-1]):
@@ -131,5 +150,6 @@ class Retentions:
 
     def close(self) -> None:
         for location, found in list(self._found.items()):
-            if found.how != "rewalked" and (found.made_at or location) in self._walked_late:
+            used = self._walked_late if found.spans_steps else self._walked
+            if found.how != "rewalked" and (found.made_at or location) in used:
                 del self._found[location]

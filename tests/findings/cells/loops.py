@@ -125,6 +125,14 @@ CELLS = [
             out = net(x)
             predictions.append(out)  # culprit
     """, fix=("out = net(x)", "with torch.no_grad(): out = net(x)"), before=MODEL),
+    growth("evaluation-function", """
+        def predict():
+            outputs = []
+            for x in batches:
+                outputs.append(net(x))  # culprit
+            return torch.cat(outputs).detach()
+        predict()
+    """, fix=("def predict", "@torch.no_grad()\ndef predict"), before=MODEL),
     race("cleared-by-the-other", """
         def first():
             net(batches[0]).sum().backward()

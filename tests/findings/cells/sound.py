@@ -302,6 +302,15 @@ CELLS = [
             h = layer(h).tanh()
             h.square().mean().backward(retain_graph=True)
     """, before=MODEL),
+    healthy("by-products-of-a-long-forward-pass", """
+        cell = nn.RNNCell(4, 8)
+        for _ in range(3):
+            h, sizes = None, []
+            for x in torch.randn(20, 2, 4):
+                h = cell(x, h)
+                sizes.append(h.norm())
+            h.sum().backward()
+    """),
     healthy("lbfgs", """
         opt = torch.optim.LBFGS(net.parameters(), line_search_fn="strong_wolfe")
         def closure():
