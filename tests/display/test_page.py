@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+import autograd_magic as am
 from autograd_magic.render.output import MIME_TYPE, VIEWS, notebook_output, viewer_html
 from tests.display import examples
 from tests.display.browser import READY, button, heading, new_page, tab
@@ -229,3 +230,18 @@ def test_a_payload_that_cannot_be_read_says_why_and_keeps_the_fallback(visit, ch
     page = visit(viewer_html({**payload, **change}, "<p>The pictures</p>"))
     expect(page.get_by_role("alert")).to_contain_text(reason)
     expect(page.get_by_text("The pictures")).to_be_visible()
+
+
+def test_device_time_is_labelled_apart_from_host_time(visit, tmp_path):
+    # No CPU measures device time, so a real trace is given some.
+    examples.five_nodes().save(tmp_path / "trace.json")
+    trace = am.load(tmp_path / "trace.json")
+    trace.passes[0].columns.device_ns = [2_000_000_000] * 5
+    page = visit(trace)
+    expect(page.locator("header")).to_contain_text("on the host · 10 s on devices")
+    expect(page.locator(".box .value")).to_have_text(["2 s"] * 5)
+    for view in ("Source", "Nodes"):
+        tab(page, view)
+        expect(page.locator(".viewer th", has_text="time")).to_have_text(
+            ["Host time", "Device time"]
+        )
