@@ -30,6 +30,7 @@ ENROLMENT: CodeType = getattr(
     torch.optim.Optimizer.add_param_group, "__wrapped__", torch.optim.Optimizer.add_param_group
 ).__code__
 PARAMETER_COPY: CodeType = Parameter.__deepcopy__.__code__
+PARAMETER_NEW: CodeType = Parameter.__new__.__code__
 GRAD_DECORATOR: CodeType = torch.no_grad()(lambda: None).__code__
 GRAD_MODE_FILES = (torch.no_grad.__enter__.__code__.co_filename, GRAD_DECORATOR.co_filename)
 LAYERS_FOLDER = torch.nn.modules.__path__[0]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...model import Finding, Location
-from . import custom, cuts, devices, freed, inplace, non_scalar, unreached
+from . import custom, cuts, devices, freed, inplace, non_scalar, unreached, untrained
 from . import failures as raised
 from .facts import History, PassFacts
 from .gradient_health import GradientHealth
@@ -117,16 +117,16 @@ class Review:
             was_caught = failure.error != history.error
             yield replace(found, severity="warning") if was_caught else found
         yield from races(history)
-        non_leaves = [unreached.non_leaf(each, history) for each in history.non_leaves.values()]
+        non_leaves = [untrained.non_leaf(each, history) for each in history.non_leaves.values()]
         yield from filter(None, non_leaves)
         # What an unfinished pass or loop would have reached is unknown.
         was_stopped = (history.error or "").startswith(("KeyboardInterrupt", "TimeoutError"))
         if self._completed and not (self._unfinished or self._failures or was_stopped):
             yield from unreached.unreached(history, self._withheld.values())
-            yield from unreached.wiped(history)
-            yield from unreached.untrainable(history)
+            yield from untrained.wiped(history)
+            yield from untrained.untrainable(history)
             if not any(non_leaves):
-                yield from unreached.left_out(history)
+                yield from untrained.left_out(history)
         yield from self._found.values()
         yield from stale(history)
         yield from self._health.findings(history)

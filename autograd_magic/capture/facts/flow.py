@@ -211,8 +211,10 @@ class Flow:
         tag.step, tag.leaf = self._context.step, None
         tag.order = order = next(self._order)
         if not live and tensor.requires_grad:
-            tag.live = UNKNOWN_LEAVES
-            if tensor.is_leaf:
+            if not tensor.is_leaf:
+                tag.live = UNKNOWN_LEAVES
+            # A view taken under `no_grad` passes for a leaf, and gets no gradient.
+            elif (base := base_of(tensor)) is None or not base.requires_grad:
                 self._leaves.adopt(tag, tensor)
         if not order % 256 and len(tags.by_id) > tags.sweep_at:
             tags.sweep()

@@ -11,6 +11,7 @@ from ...engine.facts_tensors import (
     LAYERS_FOLDER,
     OPTIMIZERS_FOLDER,
     PARAMETER_COPY,
+    PARAMETER_NEW,
     address,
     is_being_transformed,
     without_torch_function,
@@ -215,7 +216,8 @@ class OpInspector:
                 tag.leaf.frozen_at = self._context.line(frame)
             elif tag.site is NOWHERE and tag.leaf is None:
                 tag.site = self._context.site(frame)
-            self._leaves.adopt(tag, tensor)
+            # A tensor subclass becomes a parameter by a flag, which is set only after this.
+            self._leaves.adopt(tag, tensor, is_parameter=frame.f_code is PARAMETER_NEW)
 
     def _detached(self, op: Op, args: Sequence[Any], result: Any, frame: FrameType) -> None:
         tag = self._flow.tag_of(args[0])

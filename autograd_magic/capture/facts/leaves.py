@@ -74,9 +74,9 @@ class Leaves:
             if (tensor := revive(state.tag)) is not None:
                 yield state, tensor
 
-    def adopt(self, tag: Tag, tensor: Tensor) -> None:
+    def adopt(self, tag: Tag, tensor: Tensor, is_parameter: bool = False) -> None:
         """Leaves that are made anew in every step are followed only for the first few."""
-        is_parameter, made_at = isinstance(tensor, Parameter), tag.site.location
+        is_parameter, made_at = is_parameter or isinstance(tensor, Parameter), tag.site.location
         if tag.leaf is None:
             self._inputs_by_line[made_at] += not is_parameter
             too_many = not is_parameter and self._inputs_by_line[made_at] > _MAX_INPUTS_PER_LINE

@@ -50,6 +50,13 @@ CELLS = [
             for p in net.parameters():
                 p.data.sub_(0.01 * p.grad.data)
     """, fix=("p.grad.data)", "p.grad.data); p.grad.data.zero_()"), before=MODEL),
+    stale("update-of-a-slice", """
+        w = torch.ones(4, requires_grad=True)
+        for _ in range(3):
+            w.square().sum().backward()  # culprit
+            with torch.no_grad():
+                w[:2].sub_(0.1 * w.grad[:2])
+    """, fix=("w.grad[:2])", "w.grad[:2]); w.grad = None")),
     stale("lbfgs-closure", """
         opt = torch.optim.LBFGS(net.parameters(), lr=0.1, max_iter=4)
         def closure():
