@@ -19,6 +19,7 @@ lint: $(VENV)/.installed
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.cost
+	$(BIN)/python -m benchmarks.stopping
 	$(BIN)/python -m benchmarks.viewer
 
 # These two need Node. Nothing else does, since the built viewer is committed.

@@ -16,7 +16,7 @@ Json = dict[str, Any]
 Item = TypeVar("Item", bound=Hashable)
 
 
-class _Table(Generic[Item]):
+class Table(Generic[Item]):
     """Numbers distinct values, so that each is written once."""
 
     def __init__(self) -> None:
@@ -40,11 +40,11 @@ def _numbers(value: Any) -> Any:
 
 class _Encoder:
     def __init__(self, trace: TraceData) -> None:
-        self.strings = _Table[str]()
-        self.locations = _Table[Location]()
-        self.specs = _Table[TensorSpec]()
-        self.threads = _Table[Thread]()
-        self.passes = _Table[Pass]()
+        self.strings = Table[str]()
+        self.locations = Table[Location]()
+        self.specs = Table[TensorSpec]()
+        self.threads = Table[Thread]()
+        self.passes = Table[Pass]()
         for thread in trace.threads:
             self.threads(thread)
         for run in trace.passes:

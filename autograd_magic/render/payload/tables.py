@@ -1,22 +1,14 @@
 """Values that many nodes share are written once, and referred to by number."""
 
 import math
-from collections.abc import Hashable, Iterable
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 from ...analysis.totals import Total
 from ...model import Location, TensorSpec, Thread
+from ...model.encode import Table
 
 Json = dict[str, Any]
-Row = TypeVar("Row", bound=Hashable)
-
-
-class Table(Generic[Row]):
-    def __init__(self) -> None:
-        self.rows: dict[Row, int] = {}
-
-    def __call__(self, row: Row | None) -> int | None:
-        return None if row is None else self.rows.setdefault(row, len(self.rows))
 
 
 class Tables:
