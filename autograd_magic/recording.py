@@ -55,9 +55,12 @@ class Recording:
 
     def __exit__(self, kind: object, error: BaseException | None, tb: TracebackType | None) -> None:
         assert self._running is not None
-        self._error = error
+        guard = self._running[0]
+        self._error = guard.outcome(error)
         try:
-            self._running[0].close(error)
+            guard.close(self._error)
+            if self._error is not None and self._error is not error:
+                raise self._error from None
         finally:
             self._running, self._error, self._listeners = None, None, []
 

@@ -39,6 +39,11 @@ class GradientSnapshot:
             with unwatched(), torch.no_grad():
                 self.copy = self.gradient.clone()
 
+    def has_changed(self) -> bool:
+        with unwatched():
+            gradient = self.gradient
+            return self.owner.grad is not gradient or _version(gradient) != self.gradient_version
+
     def owner_was_updated(self) -> bool:
         with unwatched():
             return _version(self.owner) != self.owner_version
@@ -63,6 +68,13 @@ def _version(tensor: Tensor | None) -> int:
 def has_tensor_hooks(leaf: Tensor) -> bool:
     with unwatched():
         return bool(leaf._backward_hooks or leaf._post_accumulate_grad_hooks)
+
+
+def may_write_gradients_early(graph: Graph) -> bool:
+    """A user's Function can write a `.grad` itself, before the engine comes to that leaf."""
+    kinds = set(map(type, graph.nodes))
+    functions = (getattr(kind, "_forward_cls", None) for kind in kinds)
+    return any(f is not None and not f.__module__.startswith("torch.") for f in functions)
 
 
 def updates_running_statistics(node: Any) -> bool:

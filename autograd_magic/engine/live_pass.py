@@ -151,7 +151,7 @@ class LivePass:
 
     def exit(self) -> None:
         self.ended_ns = perf_counter_ns()
-        if self.parent is None:
+        if self.parent is None and hasattr(torch._C, "_remove_obj_from_tls"):
             torch._C._remove_obj_from_tls(_SLOT)
         else:
             torch._C._stash_obj_in_tls(_SLOT, self.parent)

@@ -18,6 +18,11 @@ _SYMBOLS_WITHIN_BYTES = 4 << 20
 _TORCH = os.path.dirname(os.path.realpath(torch.__file__)) + os.sep
 
 
+def _is_torchs_own(library: str) -> bool:
+    """conda keeps some of them outside the package."""
+    return library.startswith(_TORCH) or os.path.basename(library).startswith("libtorch")
+
+
 @functools.cache
 def _calls_engine(library: str) -> bool:
     try:
@@ -38,7 +43,7 @@ def _any_library_calls_engine(size_of_libraries: bytes) -> bool:
     """The argument is there to make the cache miss once another library has been loaded."""
     maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     libraries = set(re.findall(r" r-xp \S+ \S+ \S+ +(/.*)", maps))
-    return any(_calls_engine(path) for path in libraries if not path.startswith(_TORCH))
+    return any(_calls_engine(path) for path in libraries if not _is_torchs_own(path))
 
 
 def native_caller_is_loaded() -> bool:

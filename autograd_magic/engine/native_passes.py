@@ -15,6 +15,7 @@ import torch
 from torch.autograd import Variable
 from torch.autograd.graph import GradientEdge
 
+from ..process.interpreter import thread_frames
 from .compiled import never_compiled
 from .deep_graphs import SAFE_DEPTH, make_safe_to_free
 from .faults import Report, Shield
@@ -87,4 +88,4 @@ class NativePassTrap:
 
 
 def _frame_of(ident: int) -> FrameType:
-    return sys._getframe(1) if ident == threading.get_ident() else sys._current_frames()[ident]
+    return sys._getframe(1) if ident == threading.get_ident() else thread_frames()[ident]

@@ -1,15 +1,14 @@
 """The one proxy for the autograd engine, through which every Python caller's pass goes."""
 
-import gc
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
 
 from torch.autograd import Variable
 
+from ..process.interpreter import without_collections
 from .compiled import (
     compiled_autograd_is_on,
     is_being_traced_by_compiler,
@@ -26,18 +25,6 @@ Watch = Callable[[LivePass, FrameType, list[PassWatcher]], None]
 """Adds watchers for a pass that is about to start, given the frame that called the engine."""
 
 _FRAMES_ADDED_PER_PASS = 16
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """A walk makes objects for every node, and would set off full collections that find nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Watching:
@@ -117,7 +104,7 @@ class EngineProxy:
         frame = sys._getframe(2)
         with Shield(self._report, "a pass"):
             if not is_being_traced_by_compiler():
-                with _without_collections():
+                with without_collections():  # The walk would set off several, to no purpose.
                     watching.begin(EngineCall.parse(*args, **kwargs), self._watch, frame)
         if watching.run is not None and watching.run.depth > self._deepest:
             self._deepest += 1

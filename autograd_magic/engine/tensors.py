@@ -20,6 +20,7 @@ _profiler_is_on = torch._C._autograd._profiler_enabled
 _functorch = torch._C._functorch
 _SUMMED_AS_THEY_ARE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _SMALLEST_EXACT_NORM = 1e-15  # Below this, squares underflow in single precision.
+_CHEAP_TO_WIDEN = 1024
 
 Norm = float | Tensor
 """A tensor while it is still on its accelerator."""
@@ -148,8 +149,10 @@ def _ordinary_norm(gradient: Tensor | None) -> float | None:
         return None
     if gradient.is_nested or _functorch.is_legacy_batchedtensor(gradient):
         return None
-    number: float = vector_norm(gradient).item()
-    return number if _SMALLEST_EXACT_NORM < number < math.inf else None
+    number: float = vector_norm(gradient).item() if gradient.numel() > _CHEAP_TO_WIDEN else 0
+    if not _SMALLEST_EXACT_NORM < number < math.inf:
+        number = vector_norm(gradient, dtype=torch.float64).item()  # No square is out of its range.
+    return number
 
 
 def norms(gradients: Sequence[Tensor | None]) -> list[Norm] | None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, TracebackType
 
@@ -27,10 +28,11 @@ def entries(tb: TracebackType | None) -> list[TracebackType]:
 
 
 def linked(chain: list[TracebackType]) -> TracebackType | None:
-    tb = None
-    for entry in reversed(chain):
-        tb = TracebackType(tb, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return tb
+    """In place, because Python 3.10 leaves a `with` block with the traceback that it had before."""
+    for entry, following in pairwise([*chain, None]):
+        if entry is not None:
+            entry.tb_next = following
+    return chain[0] if chain else None
 
 
 def without_our_frames(chain: list[TracebackType]) -> list[TracebackType]:

@@ -16,8 +16,15 @@ import cloudpickle
 import torch
 from IPython.core.error import UsageError
 
+from ..engine.gradients import has_tensor_hooks
 from .needs import mentioned, needed
 
+_BACKEND_FLAGS = (
+    ("mkldnn", "enabled"),
+    ("cudnn", "enabled"),
+    ("cudnn", "benchmark"),
+    ("cudnn", "deterministic"),
+)
 _SHELLS_OWN = {"get_ipython", "exit", "quit", "open", "display", "In", "Out"}
 
 
@@ -38,13 +45,28 @@ def _with_gradient(rebuild: Any, arguments: tuple[Any, ...], gradient: torch.Ten
     return tensor
 
 
-def _dump(variables: dict[str, Any], namespace: dict[str, Any], file: IO[bytes]) -> None:
+def _lost_in_copying(value: object) -> list[str]:
+    if isinstance(value, torch.optim.Optimizer):
+        has_hooks = any(name.endswith("_hooks") and hooks for name, hooks in vars(value).items())
+        return ["the hooks of an optimizer"] if has_hooks else []
+    if not isinstance(value, torch.Tensor):
+        return []
+    if not value.is_leaf:
+        return [f"the graph behind a tensor of shape {list(value.shape)}, so no gradient passes it"]
+    return ["the hooks of a tensor"] if has_tensor_hooks(value) else []
+
+
+def _dump(variables: dict[str, Any], namespace: dict[str, Any], file: IO[bytes]) -> set[str]:
+    """Returns what was lost on the way."""
+    losses: set[str] = set()
+
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **kwargs)
             self.globals_ref[id(namespace)] = _Namespace()
 
         def reducer_override(self, value: Any) -> Any:
+            losses.update(_lost_in_copying(value))
             if isinstance(value, torch.Tensor) and value.is_leaf and value.grad is not None:
                 return _with_gradient, (*value.__reduce_ex__(self.proto)[:2], value.grad)
             if isinstance(value, CodeType):
@@ -54,6 +76,7 @@ def _dump(variables: dict[str, Any], namespace: dict[str, Any], file: IO[bytes])
     # Through torch, which keeps views on one storage and writes it without another copy.
     module = SimpleNamespace(Pickler=Pickler, __name__="cloudpickle")
     torch.save(variables, file, pickle_module=module, pickle_protocol=pickle.HIGHEST_PROTOCOL)
+    return losses
 
 
 class _Discard(io.RawIOBase):
@@ -106,6 +129,9 @@ def _process_state() -> dict[str, Any]:
         "device": str(torch.get_default_device()),
         "threads": torch.get_num_threads(),
         "grad": torch.is_grad_enabled(),
+        "anomaly": torch.is_anomaly_enabled(),
+        "deterministic": torch.get_deterministic_debug_mode(),
+        "backends": [getattr(getattr(torch.backends, name), flag) for name, flag in _BACKEND_FLAGS],
     }
 
 
@@ -126,7 +152,9 @@ def save_variables(
             "imports": _submodules(variables, mentioned(statements)),
         }
         with path.open("wb") as file:
-            _dump({"variables": variables, **extras}, namespace, file)
+            losses = _dump({"variables": variables, **extras}, namespace, file)
+        if losses:
+            print(f"--isolate could not copy {'; '.join(sorted(losses))}.", file=sys.stderr)
 
     try:
         write()
@@ -157,3 +185,7 @@ def load_variables(path: Path) -> None:
         torch.set_default_device(state["device"])
     torch.set_num_threads(state["threads"])
     torch.set_grad_enabled(state["grad"])
+    torch.set_anomaly_enabled(state["anomaly"])
+    torch.set_deterministic_debug_mode(state["deterministic"])
+    for (name, flag), value in zip(_BACKEND_FLAGS, state["backends"], strict=True):
+        setattr(getattr(torch.backends, name), flag, value)

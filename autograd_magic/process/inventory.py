@@ -14,6 +14,7 @@ from ..model.process import ProcessSnapshot, ThreadStatus
 from .debuggers import is_debugged
 from .exit_blockers import children, thread_holds_up_exit
 from .identity import engine_threads, os_name, python_threads
+from .interpreter import thread_frames
 from .native_stacks import libraries_on_stack
 
 _KERNEL_PACKAGES = ("ipykernel", "IPython", "debugpy", "pydevd", "_pydev", "autograd_magic")
@@ -97,7 +98,7 @@ def _fork_warning(threads: list[ThreadStatus]) -> str | None:
 
 def snapshot(activity: dict[Thread, str]) -> ProcessSnapshot:
     """`activity` says what each thread of the last trace did."""
-    known, frames = python_threads(), sys._current_frames()
+    known, frames = python_threads(), thread_frames()
     ran = {thread.native_id: text for thread, text in activity.items()}
     threads = []
     for native_id, cpu in sorted(_cpu_seconds().items()):

@@ -23,10 +23,11 @@ from ..engine.native_libraries import native_caller_is_loaded
 from ..engine.patches import Patches
 from ..model.records import PhaseKind
 from ..model.words import timeout_error
+from ..process.interpreter import thread_frames
 from . import requests, status
 from .guarded_pass import GuardedPass, Surroundings, running
 from .interrupts import Interrupts
-from .requests import StopRequest
+from .requests import Overdue, StopRequest
 from .safe_points import account_outside_pass, raise_from_afar
 from .watchdog import Watchdog
 
@@ -34,6 +35,7 @@ _TICK_SECONDS = 0.1
 _NUDGE_SECONDS = 0.002
 _ANNOUNCE_AFTER_SECONDS = 0.5
 _PROGRESS_AFTER_SECONDS = 1.0
+_TIMEOUT_AGAIN_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Guard(Listener):
         self._exits = ExitStack()
         self._requests: list[StopRequest] = []
         self._phase: PhaseKind | None = None
+        self._has_timed_out = False
+        self._overdue_account: str | None = None
         self.passes_begun = 0
         self.main_file = settings.main_file
 
@@ -108,7 +112,11 @@ class Guard(Listener):
         for request in self._requests:
             requests.forget(request)
         for request in self._requests:
-            if request.delivered_at is None and not isinstance(error, KeyboardInterrupt):
+            is_stopping = isinstance(error, KeyboardInterrupt | TimeoutError)
+            if request.delivered_at is None and not is_stopping:
+                request.make_error_outside_pass = None
+                if request.make_error == self._overdue:
+                    request.make_error = self._timeout_error
                 request.deliver(account_outside_pass(request))
 
     def _enlist(self) -> None:
@@ -119,7 +127,8 @@ class Guard(Listener):
 
     def _resign(self) -> None:
         with self._lock:
-            Guard._open.remove(self)
+            if self in Guard._open:  # Not in a forked child.
+                Guard._open.remove(self)
             if not Guard._open:
                 self._patches.undo()
 
@@ -127,6 +136,7 @@ class Guard(Listener):
     def _close_in_forked_child(cls) -> None:
         cls._lock = threading.RLock()
         cls._patches.undo()
+        cls._open.clear()
         requests.pending.clear()
         running.clear()
         if Interrupts.current is not None:
@@ -152,7 +162,7 @@ class Guard(Listener):
 
     def _request(self, make_error: Callable[[str], BaseException]) -> StopRequest:
         with_own_guard = {guard._target for guard in Guard._open}
-        others = set(sys._current_frames()) - self._spared - with_own_guard - {self._target}
+        others = set(thread_frames()) - self._spared - with_own_guard - {self._target}
         request = StopRequest(make_error, self._target, others)
         self._requests.append(request)
         requests.pending.append(request)
@@ -178,9 +188,27 @@ class Guard(Listener):
         return max(0, min(_TICK_SECONDS, self._deadline - time.monotonic()))
 
     def _time_out(self) -> None:
-        self._deadline, seconds = math.inf, self._settings.timeout or 0
-        if requests.undelivered(self._target) is None:
-            self._request(lambda account: timeout_error(seconds, account)).needs_nudge = True
+        """If the code catches the `TimeoutError` and goes on, the next one cannot be caught so."""
+        self._deadline = time.monotonic() + _TIMEOUT_AGAIN_SECONDS
+        is_first = not self._has_timed_out
+        if not any(r.delivered_at is None or r.is_being_handled() for r in self._requests):
+            request = self._request(self._timeout_error if is_first else self._overdue)
+            request.make_error_outside_pass = self._overdue
+            request.needs_nudge = self._has_timed_out = True
+
+    def _timeout_error(self, account: str) -> BaseException:
+        return timeout_error(self._settings.timeout or 0, account)
+
+    def _overdue(self, account: str) -> BaseException:
+        self._overdue_account = account
+        return Overdue(*self._timeout_error(account).args)
+
+    def outcome(self, error: BaseException | None) -> BaseException | None:
+        """The exception with which the block is to end, given the one that reached its end."""
+        if self._overdue_account is None or not isinstance(error, Overdue | None):
+            return error
+        public = self._timeout_error(self._overdue_account)
+        return public.with_traceback(error.__traceback__ if error else None)
 
     def _look_after(self, request: StopRequest, now: float) -> bool:
         """Returns whether it needs attention again soon."""

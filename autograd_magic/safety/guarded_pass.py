@@ -11,13 +11,19 @@ import torch
 
 from ..capture.described import DescribedPass
 from ..engine import device_threads
-from ..engine.gradients import RetainingTensors, updates_running_statistics
+from ..engine.gradients import (
+    RetainingTensors,
+    may_write_gradients_early,
+    updates_running_statistics,
+)
 from ..engine.live_pass import Gradients, LivePass, PassWatcher
 from ..engine.updates import running_update, takes_closure
 from . import accounts, requests
 from .requests import PassStopped, StopRequest
 from .undo import UndoLog
 from .wakeup import Wakeup
+
+_MAX_ACCOUNTS = 4
 
 running: dict[LivePass, "GuardedPass"] = {}
 """In order of start, so a nested pass comes after its parent."""
@@ -52,6 +58,7 @@ class _Nest:
         self.devices: set[str] = set()
         self.request: StopRequest | None = None
         self.stopped_where: str | None = None
+        self.also_raised = ""
         self.passes_begun = 0
         self.batch_norm = self.hooks = False
 
@@ -92,6 +99,9 @@ class GuardedPass(PassWatcher):
         nest.devices |= described.threaded_devices
         if live.graph.edges and None in self._columns.location:
             retaining.search_memory()
+        if live.call.accumulates and may_write_gradients_early(live.graph):
+            for leaf in self._leaves.values():
+                nest.undo.note_leaf(leaf, in_place=True, early=True)
         for tensor in retaining.within(
             live.graph, live.call.inputs if live.call.accumulates else ()
         ):
@@ -155,7 +165,10 @@ class GuardedPass(PassWatcher):
     def finish(self, error: BaseException | None) -> None:
         nest = self._nest
         # The user's own signal handler, or quitting a debugger, is a stop too.
-        if isinstance(error, KeyboardInterrupt | bdb.BdbQuit):
+        is_own_stop = isinstance(error, KeyboardInterrupt | bdb.BdbQuit)
+        if isinstance(error, Exception) and nest.request is None and self._must_stop():
+            nest.also_raised = f"Meanwhile the pass raised {error!r}."
+        if is_own_stop or nest.also_raised:
             self._note_where(next(iter(self.current.values()), None), self.begun)
         stopped = nest.stopped_where is not None
         self._failed = error is not None and nest.request is None
@@ -202,6 +215,7 @@ class GuardedPass(PassWatcher):
             if self._live.call.retain_graph
             else "Run the forward again before the next backward.",
             lasting,
+            nest.also_raised,
         ]
         return " ".join(filter(None, parts))
 
@@ -216,7 +230,7 @@ class GuardedPass(PassWatcher):
         if self._wakeup and self._has_armed:
             self._wakeup.disarm()
         request = nest.request
-        if request is not None and request.target != nest.caller:
+        if request and request.target != nest.caller and len(request.accounts) < _MAX_ACCOUNTS:
             request.accounts.append(f"On {threading.current_thread().name}: {self._account}")
         del running[self._live]
         request = request or requests.applying_to(nest.caller)
@@ -229,10 +243,9 @@ class GuardedPass(PassWatcher):
         if nest.in_closure:
             account += f" {accounts.IN_CLOSURE}"
         if request.target != nest.caller:
-            request.others.discard(nest.caller)
             raise request.make_error(account) from None
         wait_for_other_threads(request)
-        request.deliver(account)
+        request.deliver(account, in_pass=True)
 
 
 def wait_for_other_threads(request: StopRequest) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..engine.compiled import never_compiled
 from ..engine.patches import Patches
+from ..process.interpreter import thread_frames
 from . import requests
 from .guarded_pass import passes_of
 from .requests import StopRequest
@@ -91,7 +92,7 @@ class Interrupts:
                 signal.raise_signal(signal.SIGINT)
 
     def _on_wakeup(self) -> None:
-        main_frame = sys._current_frames().get(self.main_thread)
+        main_frame = thread_frames().get(self.main_thread)
         is_ours = self._means_stop and self.has_handler and not is_at_debugger_prompt(main_frame)
         if is_ours and not self._is_nudged:
             self._pressed(_keyboard_interrupt)
@@ -102,7 +103,8 @@ class Interrupts:
             if not self._is_double_press():
                 self._last = self._make_request(make_error)
             return
-        request.make_error = make_error  # The user's interrupt outranks a timeout.
+        # The user's interrupt outranks a timeout.
+        request.make_error, request.make_error_outside_pass = make_error, None
         if time.monotonic() - request.made_at > _INSISTING_AFTER_SECONDS:
             request.is_forced = True
 

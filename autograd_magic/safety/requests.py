@@ -1,12 +1,13 @@
 """A wish to stop, from the moment that it is made until the user's code has its exception."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from traceback import walk_stack
+from typing import NoReturn
 
+from ..process.interpreter import exception_being_handled, thread_frames
 from .undo import SharedSnapshots
 
 pending: list["StopRequest"] = []
@@ -19,6 +20,13 @@ class PassStopped(BaseException):
     """Carries a stop through the engine, to be turned into the user's exception at its end."""
 
 
+class Overdue(BaseException):
+    """Carries a timeout to the end of its block, where it becomes a `TimeoutError`.
+
+    That is an `OSError`, which libraries catch and ignore: `Process.join` would simply return.
+    """
+
+
 @dataclass(eq=False)
 class StopRequest:
     make_error: Callable[[str], BaseException]
@@ -26,7 +34,8 @@ class StopRequest:
     target: int
     """The thread that runs the cell."""
     others: set[int]
-    """Other threads, each of which has its current or next pass stopped too."""
+    """Other threads, whose passes are stopped too."""
+    make_error_outside_pass: Callable[[str], BaseException] | None = None
     made_at: float = field(default_factory=time.monotonic)
     is_forced: bool = False
     needs_nudge: bool = False
@@ -44,28 +53,35 @@ class StopRequest:
     def applies_to(self, caller: int) -> bool:
         if caller == self.target:
             return self.delivered_at is None
-        return caller in self.others and (self.delivered_at is None or self.is_being_handled())
+        return caller in self.others and (self.delivered_at is None or self._awaits_others())
+
+    def _awaits_others(self) -> bool:
+        """The exception is held up, by the end of a `with pool:` for instance."""
+        frame = thread_frames().get(self.target)
+        is_joining = (
+            any(f.f_code.co_name == "join" for f, _ in walk_stack(frame)) if frame else False
+        )
+        return is_joining and self.is_being_handled()
 
     def is_being_handled(self) -> bool:
-        """True while the target is in a `finally`, say waiting for a pool's threads."""
-        state: Any = sys._current_exceptions().get(self.target)
-        handled = state[1] if isinstance(state, tuple) else state
+        handled = exception_being_handled(self.target)
         for _ in range(_MAX_CONTEXT_DEPTH):  # The handler may be handling another one of its own.
             if handled is None or id(handled) == self.error_id:
                 break
             handled = handled.__context__
         return id(handled) == self.error_id
 
-    def take_error(self, account: str) -> BaseException:
-        error = self.make_error(" ".join(filter(None, [account, *self.accounts])))
+    def take_error(self, account: str, *, in_pass: bool = False) -> BaseException:
+        make = self.make_error if in_pass else self.make_error_outside_pass or self.make_error
+        error = make(" ".join(filter(None, [account, *self.accounts])))
         self.error_id, self.delivered_at = id(error), time.monotonic()
         return error
 
-    def deliver(self, account: str) -> NoReturn:
+    def deliver(self, account: str, *, in_pass: bool = False) -> NoReturn:
         """Raises the exception on the target thread."""
         self.is_being_raised = True
         try:
-            raise self.take_error(account) from None  # Not "while handling" our PassStopped.
+            raise self.take_error(account, in_pass=in_pass) from None
         finally:
             self.is_being_raised = False
 

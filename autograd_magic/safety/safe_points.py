@@ -8,6 +8,7 @@ from types import FrameType
 from ..engine.stand_ins import is_stand_in
 from ..engine.tracebacks import is_our_file
 from ..engine.updates import running_update
+from ..process.interpreter import thread_frames
 from . import accounts
 from .guarded_pass import passes_of, wait_for_other_threads
 from .requests import StopRequest
@@ -74,7 +75,7 @@ def _raise_on_return(request: StopRequest, update: FrameType) -> bool:
 
 def raise_from_afar(request: StopRequest) -> None:
     """For a thread that no signal handler can reach. It raises at its next bytecode."""
-    frame = sys._current_frames().get(request.target)
+    frame = thread_frames().get(request.target)
     if passes_of(request.target) or is_in_our_work(frame):
         return
     if update := running_update(frame):
@@ -82,8 +83,12 @@ def raise_from_afar(request: StopRequest) -> None:
         return
     request.needs_nudge = False
     error = request.take_error(account_outside_pass(request))
-    # Only a class can be sent, so it is one whose instance is our exception.
-    messenger = type(type(error).__name__, (type(error),), {"__new__": lambda cls: error})
+
+    def with_our_message(self: BaseException, *ignored: object) -> None:
+        self.args = error.args
+
+    # Only a class can be sent, not an instance.
+    messenger = type(type(error).__name__, (type(error),), {"__init__": with_our_message})
     ctypes.pythonapi.PyThreadState_SetAsyncExc(
         ctypes.c_ulong(request.target), ctypes.py_object(messenger)
     )

@@ -29,6 +29,7 @@ class UndoLog:
         self._may_copy = may_copy
         self._snapshots: SharedSnapshots = {}
         self._retained: set[int] = set()
+        self._reached: set[int] = set()
         self.gap: str | None = None
         """Why the pass can no longer be undone."""
 
@@ -44,8 +45,13 @@ class UndoLog:
         self._take(tensor)
         self._retained.add(id(tensor))
 
-    def note_leaf(self, leaf: Tensor, in_place: bool) -> None:
+    def note_leaf(self, leaf: Tensor, in_place: bool, early: bool = False) -> None:
+        """`early` is a precaution: the engine may yet be stopped before it reaches the leaf."""
+        if early and not self._may_copy:
+            return
         snapshot = self._take(leaf)
+        if not early:
+            self._reached.add(id(leaf))
         if snapshot is None or snapshot.gradient is None or not in_place or self.gap:
             return
         if not self._may_copy:
@@ -61,14 +67,19 @@ class UndoLog:
     def roll_back(self, shared: SharedSnapshots) -> Rollback:
         """Passes stopped together may share leaves, which then go back to the oldest snapshot."""
         failed = 0
-        newest_first = sorted(self._snapshots.items(), key=lambda item: -item[1][0])
+        written = {
+            key: entry
+            for key, entry in self._snapshots.items()
+            if key in self._reached or key in self._retained or entry[1].has_changed()
+        }
+        newest_first = sorted(written.items(), key=lambda item: -item[1][0])
         for key, entry in newest_first:
             shared[key] = min(entry, shared.get(key, entry), key=lambda taken: taken[0])
             try:
                 failed += not shared[key][1].restore()
             except RuntimeError:
                 failed += 1
-        leaves = [s for key, (_, s) in self._snapshots.items() if key not in self._retained]
+        leaves = [s for key, (_, s) in written.items() if key not in self._retained]
         return Rollback(
             parameters=len(leaves),
             retained=len(self._retained),

@@ -32,6 +32,7 @@ class Wakeup:
         if self.is_armed or threading.get_ident() != threading.main_thread().ident:
             return False
         with self._lock:
+            self._previous = -1  # A handler that runs between these two lines must poll.
             self._previous = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
         return True
 

@@ -103,7 +103,10 @@ class CellCode:
 
     def run(self, around: AbstractContextManager[Any], local_ns: dict[str, Any] | None) -> object:
         """Returns the value that a plain cell would display."""
-        namespaces = self._shell.user_global_ns, local_ns or self._shell.user_ns
+        namespaces = (
+            self._shell.user_global_ns,
+            self._shell.user_ns if local_ns is None else local_ns,
+        )
         running_cells.append(self.cell)
         try:
             with around:

@@ -29,6 +29,7 @@ def leaf_norm(gradient):
         (torch.full((4,), 1e30), 2e30),
         (torch.full((4,), 1e-30), 2e-30),
         (torch.full((4,), 1e300, dtype=torch.float64), 2e300),
+        (torch.full((10_000,), 1e-30), 1e-28),
         (torch.zeros(4), 0),
         (torch.zeros(0, 3), 0),
         (torch.tensor([1, math.inf]), math.inf),

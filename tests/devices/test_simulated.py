@@ -73,3 +73,13 @@ def test_it_refuses_with_the_reason_and_leaves_torch_working(tmp_path, before, h
     bare = {} if has_compiler else {"PATH": "", "CXX": "", "XDG_CACHE_HOME": str(tmp_path)}
     said = run_script(tmp_path, REFUSAL.format(before=before), env=bare).stdout
     assert words in said and "pool thread" in said
+
+
+def test_moving_a_model_keeps_its_parameters_and_their_ties(sim_kernel):
+    sim_kernel.check(
+        "%%backward_trace --quiet\nnet = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))\n"
+        "net[1].weight = weight = net[0].weight\nnet.to('sim:0')\n"
+        "weight.data = torch.zeros(2, 2, device='sim:0')"
+    )
+    assert sim_kernel.eval("net[0].weight is net[1].weight is weight")
+    assert sim_kernel.eval("(weight.device.type, weight.tolist())") == ("sim", [[0, 0], [0, 0]])

@@ -109,3 +109,12 @@ def test_no_child_outlives_its_kernel():
         (child,) = children(doomed)
         os.kill(doomed.manager.provisioner.pid, signal.SIGKILL)
         wait_until(lambda: is_gone(child))
+
+
+def test_what_a_copy_loses_is_said_and_flags_are_kept(kernel):
+    kernel.check("box = __import__('types').SimpleNamespace(hidden=net[0](torch.ones(3)))")
+    kernel.check("torch.backends.mkldnn.enabled = False")
+    result = kernel.check(f"{ISOLATED}box.hidden.sum().backward()\ntorch.backends.mkldnn.enabled")
+    kernel.check("torch.backends.mkldnn.enabled = True")
+    assert "could not copy the graph behind a tensor of shape [5]" in result.stderr
+    assert result.value == "False"

@@ -1,7 +1,9 @@
 """Real signals, sent from known points inside a step."""
 
 import asyncio
+import contextlib
 import cProfile
+import gc
 import itertools
 import signal
 import socket
@@ -18,6 +20,7 @@ from torch.utils.checkpoint import checkpoint
 import autograd_magic as am
 from autograd_magic.engine.gradients import GradientSnapshot
 from autograd_magic.safety import requests
+from autograd_magic.safety.guarded_pass import running
 from tests.support.oracles import bits, process_state
 from tests.support.stopping import (
     During,
@@ -353,3 +356,72 @@ def test_asyncio_gets_a_signal_that_came_during_a_pass():
         return await asyncio.wait_for(arrived.wait(), 60)
 
     assert asyncio.run(main())
+
+
+def test_a_timeout_cannot_be_swallowed_by_a_library():
+    def ignoring_os_errors():
+        with contextlib.suppress(OSError):
+            time.sleep(500)
+
+    assert stopped(ignoring_os_errors, TimeoutError, timeout=0.05)[0] == "Timed out after 0.05 s."
+
+
+def test_a_timeout_ends_a_loop_that_skips_failed_steps():
+    def loop():
+        while True:
+            with contextlib.suppress(Exception):
+                During.apply(w * 1, until_stop_is_pending).backward()
+
+    w = torch.ones((), requires_grad=True)
+    stopped(loop, TimeoutError, timeout=0.05)
+    assert w.grad is None
+
+
+def test_many_timeouts_neither_hang_nor_turn_into_interrupts():
+    def loop():
+        while True:
+            w.exp().backward()
+
+    w, thresholds = torch.ones((), requires_grad=True), gc.get_threshold()
+    gc.set_threshold(50)  # A collection at the wrong moment could deadlock the interpreter.
+    try:
+        for number in range(100):
+            stopped(loop, TimeoutError, timeout=0.002 + number / 50_000, light=True)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def test_an_error_in_the_node_that_a_stop_waits_for_still_restores():
+    a, b = torch.ones((), requires_grad=True), torch.ones((), requires_grad=True)
+    message, _ = stopped(
+        lambda: (During.apply(a * 1, lambda: (press_stop(), 1 / 0)) + b).backward()
+    )
+    assert b.grad is None and "ZeroDivisionError" in message
+
+
+def test_a_gradient_that_a_function_writes_itself_comes_back():
+    w = torch.ones((), requires_grad=True)
+    w.grad = torch.tensor(5.0)
+    message, _ = stopped(
+        lambda: During.apply(w * 1, lambda: (w.grad.add_(1), press_stop())).backward()
+    )
+    assert w.grad == 5 and "1 parameter restored" in message
+
+
+def test_a_pools_waiting_tasks_are_stopped_too():
+    def work():
+        During.apply(w * 1, until_waiting_for_pool).backward()
+
+    def until_waiting_for_pool():
+        wait_until(lambda: requests.pending)
+
+    def step():
+        with ThreadPoolExecutor(1) as pool:
+            jobs.extend(pool.submit(work) for _ in range(3))
+            wait_until(lambda: running)
+            press_stop()
+
+    w, jobs = torch.ones((), requires_grad=True), []
+    stopped(step)
+    assert [type(job.exception()) for job in jobs] == [KeyboardInterrupt] * 3
+    assert w.grad is None

@@ -9,6 +9,7 @@ from collections import Counter
 import torch
 
 import autograd_magic as am
+from autograd_magic.engine.live_pass import current_pass
 
 
 def traced(step, **options):
@@ -100,7 +101,7 @@ def process_state():
         "tracers": (sys.gettrace(), sys.getprofile()),
         "threads": set(threading.enumerate()),
         "sigint": signal.getsignal(signal.SIGINT),
-        "pass": torch._C._is_key_in_tls("autograd_magic.pass"),
+        "pass": current_pass(),
     }
 
 

@@ -42,12 +42,14 @@ def _cached_library() -> Path:
 
 
 def _compile(output: Path) -> None:
-    home = Path(torch.__file__).parent
+    homes = Path(torch.__file__).parent, Path(sys.prefix)  # conda keeps headers in the second.
     command = [
         *_compiler(),
         *("-shared", "-fPIC", "-std=c++20", str(_SOURCE), "-o", str(output)),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-I{home / 'include'}", f"-L{home / 'lib'}", f"-Wl,-rpath,{home / 'lib'}", "-lc10"),
+        *(f"-I{home / 'include'}" for home in homes),
+        *(f"{flag}{home / 'lib'}" for home in homes for flag in ("-L", "-Wl,-rpath,")),
+        "-lc10",
     ]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode != 0:

@@ -95,6 +95,8 @@ def simulate_devices() -> tuple[torch.device, torch.device]:
     if not is_installed():
         if (real := torch.accelerator.current_accelerator(check_available=True)) is not None:
             _refuse(f"this machine has a real accelerator. Use device={real.type!r} instead")
+        if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+            _refuse(f"torch {torch.__version__} lacks what they need. Upgrade to torch 2.13")
         _start_device_threads()
         backend_registration._setup_privateuseone_for_python_backend(NAME, _Backend())
         kernels = torch.library.Library("aten", "IMPL")

@@ -11,6 +11,7 @@ NAME = "sim"
 DEVICE_COUNT = 2
 
 aten: Any = torch.ops.aten
+_DATA: Any = torch._C.TensorBase.data
 _MAY_MIX_DEVICES = {
     aten.copy_,
     aten._foreach_copy_,
@@ -48,6 +49,26 @@ class SimulatedTensor(Tensor):
 
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if self.dim() == 0 else repr(self)
+
+    # With these two, `module.to("sim")` keeps its Parameter objects, and so their ties.
+    def __tensor_flatten__(self) -> tuple[list[str], torch.device]:
+        return ["cpu_data"], self.device
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], device: torch.device, *_: object) -> Tensor:
+        return SimulatedTensor(inner["cpu_data"], device)
+
+    @property
+    def data(self) -> Tensor:
+        data: Tensor = _DATA.__get__(self)
+        return data
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if not isinstance(value, SimulatedTensor):
+            raise RuntimeError("The `.data` of a simulated tensor must be on a simulated device.")
+        _DATA.__set__(self, value)
+        self.cpu_data = value.cpu_data
 
     def tolist(self) -> Any:
         return self.cpu_data.tolist()
