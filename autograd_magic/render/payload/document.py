@@ -10,11 +10,12 @@ from ...analysis.lanes import nesting_depths, working_threads
 from ...analysis.thread_story import explain_threads
 from ...analysis.totals import line_totals
 from ...model import Finding, Pass, TraceData
+from ...model.encode import Table
 from .. import summary, words
 from ..boxes import main_pass
 from .one_pass import pass_entry
 from .rows import Rows
-from .tables import Json, Table, Tables, rounded, total_entry
+from .tables import Json, Tables, rounded, total_entry
 
 _MOST_LEAVES_IN_HISTORY = 60
 
