@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: lab test lint bench viewer check-viewer
+.PHONY: lab test lint bench notebooks versions viewer check-viewer
 
 lab: $(VENV)/.installed
 	$(BIN)/jupyter lab notebooks/01-quick-start.ipynb
@@ -21,6 +21,12 @@ bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.cost
 	$(BIN)/python -m benchmarks.stopping
 	$(BIN)/python -m benchmarks.viewer
+
+notebooks: $(VENV)/.installed
+	$(BIN)/python -m tools.run_notebooks
+
+versions: $(VENV)/.installed
+	$(BIN)/python -m tools.versions
 
 # These two need Node. Nothing else does, since the built viewer is committed.
 viewer: $(VENV)/.installed labextension/node_modules/.package-lock.json
