@@ -2,16 +2,16 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import get_native_id
 from time import perf_counter_ns
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Protocol
 
 from torch import Tensor
 
 from ..engine.compiled import never_compiled
-from ..engine.creation import next_sequence_number
+from ..engine.creation import function_code, next_sequence_number
 from ..engine.faults import Report, Shield, report_fault
 from ..engine.graph import RawNode
 from ..engine.modes import LABEL_BEGINS, LABEL_ENDS, PYTHON_DISPATCH, QuietMode, Redispatcher
@@ -65,6 +65,8 @@ class Observation:
     report: Report
     active: bool = True
     inspectors: tuple[Inspector, ...] = ()
+    function_forwards: dict[int, CodeType] = field(default_factory=dict)
+    """The `forward` of each custom Function that has been applied, by id."""
 
     @never_compiled
     def wrapped(self, wrapper: Tensor, source: object, frame: FrameType) -> None:
@@ -156,6 +158,8 @@ class ThreadObserver(QuietMode):
 
     def custom_function_begins(self, node: RawNode, number: int, frame: FrameType) -> None:
         self.catch_up(number)
+        if code := function_code(node, "forward"):
+            self.shared.function_forwards[id(code)] = code
         self.log.note_custom(node, number, self.site_at(frame))
         if self.enclosing is NOWHERE:
             now = perf_counter_ns()

@@ -10,6 +10,7 @@ from time import perf_counter_ns
 from ..engine.device_time import DeviceTimer, has_events, is_capturing_graph
 from ..engine.faults import Report, Shield, report_fault
 from ..engine.live_pass import Gradients, PassWatcher
+from ..engine.saved import CAN_READ_SAVED
 from ..engine.tensors import Norm, fetch, norms
 from ..model import Pass, Thread
 from ..model.passes import device_of
@@ -50,7 +51,9 @@ class PassRecorder(PassWatcher):
         self._ran_on: list[Thread | None] = [None] * count
         self._norms: list[list[Norm] | None] = [None] * count
         self._saved: SavedMemory | None = None
-        if not light:
+        if not light and not CAN_READ_SAVED:
+            report("Saved memory is unknown, because this version of torch does not show it.")
+        elif not light:
             with Shield(report, "saved memory"):
                 self._saved = SavedMemory(graph, described.specs)
         self._values: SmallValues | None = None

@@ -53,6 +53,14 @@ def nodes_made(result: object, first: int, end: int) -> Iterator[RawNode]:
             pending += [child for child, _ in node.next_functions]
 
 
+def function_code(node: RawNode, method_name: str) -> CodeType | None:
+    """The code of a custom Function's "forward" or "backward", under any decorators."""
+    method: Any = getattr(getattr(node, "_forward_cls", None), method_name, None)
+    while hasattr(method, "__wrapped__"):
+        method = method.__wrapped__
+    return getattr(method, "__code__", None)
+
+
 def watch_custom_functions(
     patches: Patches, created: Callable[[RawNode, int, FrameType], None]
 ) -> None:

@@ -24,7 +24,6 @@ _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _profiler_is_on = torch._C._autograd._profiler_enabled
 
-FUNCTION_APPLY: CodeType = vars(torch.autograd.Function)["apply"].__func__.__code__
 LOSS_SCALING: CodeType = torch.amp.GradScaler.scale.__code__
 ENROLMENT: CodeType = getattr(
     torch.optim.Optimizer.add_param_group, "__wrapped__", torch.optim.Optimizer.add_param_group
@@ -159,14 +158,6 @@ def has_unbounded_slope(node: Any) -> bool:
         return True
     exponent = node._saved_exponent
     return isinstance(exponent, complex) or not 1 <= exponent < math.inf
-
-
-def backward_code(node: Any) -> CodeType | None:
-    """The code of a custom Function's `backward`."""
-    method = getattr(getattr(node, "_forward_cls", None), "backward", None)
-    while hasattr(method, "__wrapped__"):
-        method = method.__wrapped__  # type: ignore[union-attr]
-    return getattr(method, "__code__", None)
 
 
 def input_node(tensor: object) -> object:

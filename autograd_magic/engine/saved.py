@@ -16,6 +16,9 @@ from .tensors import runs_user_code, without_transforms
 _OPAQUE_TYPES = ("CppFunction", "CopySlices")
 _attributes: dict[type, tuple[str, ...]] = {}
 
+CAN_READ_SAVED = hasattr(torch._C._autograd.SavedTensor, "data")
+"""Older versions of torch show a saved tensor only by unpacking it."""
+
 
 class Unreadable(Exception):
     """The node holds something that we cannot size."""
@@ -48,6 +51,8 @@ def _tensors_in(packed: object) -> Iterator[Tensor]:
 
 def saved_tensors(node: RawNode) -> list[tuple[str, Tensor]]:
     """Each with its name in the derivative's formula, such as "self" or "result"."""
+    if not CAN_READ_SAVED:
+        raise Unreadable
     tensors: list[tuple[str, Tensor]] = []
     for attribute in _saved_attributes(node):
         try:

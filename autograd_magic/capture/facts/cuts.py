@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...analysis.findings.facts import Cut, CutKind, Cuts
 from ...engine.facts_ops import Op
-from ...engine.facts_tensors import FUNCTION_APPLY, GRAD_DECORATOR, GRAD_MODE_FILES
+from ...engine.facts_tensors import GRAD_DECORATOR, GRAD_MODE_FILES
 from ...model import Location
 from ..sites import Site
 from .context import Context, Escape
@@ -62,13 +62,14 @@ class CutFinder:
         """Blames the statement that is directly under the `no_grad`, however deep the op is."""
         context = self._context
         switcher, switched_at = context.thread.grad_off or (None, None)
+        forwards = context.session.observation.function_forwards
         scope, inner = None, start
         frame: FrameType | None = start
         while frame is not None:
-            if frame.f_code is FUNCTION_APPLY:
-                name = inner.f_globals.get("__name__")
+            if id(frame.f_code) in forwards:
+                name = frame.f_globals.get("__name__")
                 op_name = "checkpoint" if name == "torch.utils.checkpoint" else "Function"
-                return Cut("function", op_name, context.line(frame))
+                return Cut("function", op_name, context.line(frame.f_back))
             if scope is None and frame.f_code is switcher:
                 scope = inner if switcher is GRAD_DECORATOR else frame
             inner, frame = frame, frame.f_back

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ...analysis.findings.failures import Failure, Freed, Overwritten, RefusedGradient
 from ...analysis.findings.paths import children_of, descendants
-from ...engine.facts_tensors import address, backward_code, base_of, is_readable
+from ...engine.creation import function_code
+from ...engine.facts_tensors import address, base_of, is_readable
 from ...engine.graph import Graph, RawNode, is_custom
 from ...engine.saved import Unreadable, saved_tensors
 from ...model import Location, Pass
@@ -44,7 +45,7 @@ class Walk:
 
 def definition_of(context: Context, node: RawNode) -> Location | None:
     """The last line of a custom Function's `backward`, if that is the user's."""
-    code = backward_code(node)
+    code = function_code(node, "backward")
     if code is None:
         return None
     last = max(line or 0 for _, _, line in code.co_lines())
