@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from .engine.simulated import simulate_devices
-    from .model import Finding, Handoff, Location, Node, Pass, Thread, TraceFileError
+    from .model import DroppedPasses, Finding, Handoff, Location, Node, Pass, Thread, TraceFileError
     from .recording import Recording, record
     from .trace import Trace, load
 
 __all__ = [
+    "DroppedPasses",
     "Finding",
     "Handoff",
     "Location",

@@ -1,7 +1,7 @@
 """Records one pass: when and where each node ran, and what flowed into it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from threading import get_native_id
@@ -34,11 +34,10 @@ class PassRecorder(PassWatcher):
         origin_ns: int,
         light: bool,
         report: Report,
-        finished: Callable[[], object],
     ) -> None:
         live, graph = described.live, described.live.graph
         self._live, self._threads, self._origin_ns = live, threads, origin_ns
-        self._light, self._report, self._finished = light, report, finished
+        self._light, self._report = light, report
         count = len(graph.nodes)
         self._device_timer: DeviceTimer | None = None
         if described.threaded_devices and is_capturing_graph():
@@ -107,7 +106,6 @@ class PassRecorder(PassWatcher):
         return self._threads.setdefault(native_id, thread)
 
     def finish(self, error: BaseException | None) -> None:
-        self._finished()
         run, live = self.result, self._live
         run.start_ns = live.started_ns - self._origin_ns
         run.duration_ns = live.ended_ns - live.started_ns

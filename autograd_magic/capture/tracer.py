@@ -5,13 +5,14 @@ from threading import get_native_id
 from time import perf_counter_ns
 
 from ..engine.faults import Shield
-from ..engine.live_pass import LivePass, PassWatcher
+from ..engine.live_pass import AtEnd, LivePass, PassWatcher
 from ..model import Pass, Phase, Thread, TraceData
 from ..model.records import PhaseKind
 from ..process.identity import this_thread
 from .described import DescribedPass
 from .environment import environment
 from .facts.collector import Collector
+from .kept_passes import Event, KeptPasses, Step
 from .pass_recorder import PassRecorder, describe_error
 from .session import Listener, Session
 from .sources import Sources
@@ -27,7 +28,8 @@ class Tracer(Listener):
         self._trace = trace
         self._origin_ns = perf_counter_ns()
         self._threads: dict[int, Thread] = {get_native_id(): this_thread()}
-        self._running: dict[LivePass, Pass] = {}
+        self._running: dict[LivePass | None, tuple[Pass, Step]] = {}
+        self._kept = KeptPasses()
         self._collector: Collector | None = None
 
     def joined(self, session: Session) -> None:
@@ -39,22 +41,28 @@ class Tracer(Listener):
 
     def watch(self, described: DescribedPass) -> list[PassWatcher]:
         live = described.live
+        parent, enclosing = self._running.get(live.parent, (None, None))
         recorder = PassRecorder(
-            described,
-            self._running.get(live.parent) if live.parent else None,
-            self._threads,
-            self._origin_ns,
-            self._trace.light,
-            self.notice,
-            finished=lambda: self._running.pop(live, None),
+            described, parent, self._threads, self._origin_ns, self._trace.light, self.notice
         )
-        self._running[live] = recorder.result
-        self._trace.passes.append(recorder.result)
+        self._running[live] = recorder.result, self._kept.begin(recorder.result, enclosing)
+        last = AtEnd(lambda: self._pass_ended(live))
         if self._collector is not None:
             with Shield(self.notice, "the facts behind findings"):
                 before, after = self._collector.watch(described, recorder.result)
-                return [before, recorder, after]
-        return [recorder]
+                return [before, recorder, after, last]
+        return [recorder, last]
+
+    def _pass_ended(self, live: LivePass) -> None:
+        run, step = self._running.pop(live)
+        if run.parent is not None:
+            return
+        events: list[Event] = [] if run.status == "completed" else [(run.status, run.location)]
+        if self._collector is not None and self._kept.needs_events(step):
+            with Shield(self.notice, "which passes brought new findings"):
+                findings = self._collector.findings_so_far(self._mute)
+                events += [(finding.kind, finding.location) for finding in findings]
+        self._kept.end(step, events)
 
     def phase_changed(self, kind: PhaseKind | None) -> None:
         if get_native_id() not in self._threads:
@@ -66,7 +74,7 @@ class Tracer(Listener):
         thread = self._threads.get(native_id)
         if thread is not None and start_ns >= self._origin_ns:
             start = start_ns - self._origin_ns
-            self._trace.phases.append(Phase(kind, thread, start, end_ns - start_ns, label))
+            self._kept.add_phase(Phase(kind, thread, start, end_ns - start_ns, label))
 
     def notice(self, message: str) -> None:
         notices = self._trace.notices
@@ -76,9 +84,11 @@ class Tracer(Listener):
     def finish(self, sources: Sources, error: BaseException | None) -> None:
         trace = self._trace
         trace.duration_ns = perf_counter_ns() - self._origin_ns
-        self._leave_out_running_passes()
-        trace.passes.sort(key=lambda run: run.start_ns)
-        trace.phases.sort(key=lambda phase: phase.start_ns)
+        kept = self._kept
+        if kept.has_running_passes():
+            self.notice("A pass was still running on another thread at the end, and is left out.")
+        trace.passes, trace.phases, trace.dropped = kept.passes(), kept.phases(), kept.dropped()
+        trace.notices += kept.notices()
         trace.threads = list(self._threads.values())
         trace.sources = dict(sources.texts)
         if any(_has_unseen_nodes(run) for run in trace.passes):
@@ -92,15 +102,6 @@ class Tracer(Listener):
         if collector is not None:
             raised_at = None if error is None else sources.raised_at(error)
             trace.findings = collector.findings(trace.error, raised_at, self._mute)
-
-    def _leave_out_running_passes(self) -> None:
-        left_out = set(self._running.values())
-        if left_out:
-            for run in self._trace.passes:
-                if run.parent in left_out:
-                    left_out.add(run)
-            self._trace.passes = [run for run in self._trace.passes if run not in left_out]
-            self.notice("A pass was still running on another thread at the end, and is left out.")
 
 
 def _has_unseen_nodes(run: Pass) -> bool:

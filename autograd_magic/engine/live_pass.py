@@ -68,6 +68,14 @@ class PassWatcher:
         """Runs last, with the hooks gone. What it raises replaces the pass's own outcome."""
 
 
+class AtEnd(PassWatcher):
+    def __init__(self, ended: Callable[[], object]) -> None:
+        self._ended = ended
+
+    def finish(self, error: BaseException | None) -> None:
+        self._ended()
+
+
 def current_pass() -> "LivePass | None":
     run = _native_passes.get(_current_task()) if _native_passes else None
     if run is None and torch._C._is_key_in_tls(_SLOT):

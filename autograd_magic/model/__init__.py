@@ -1,5 +1,6 @@
 """The trace as plain data. Standard library only."""
 
+from .dropped import DroppedPasses
 from .errors import TraceFileError
 from .handoffs import Handoff
 from .passes import Node, NodeColumns, Pass, SavedStorage
@@ -7,6 +8,7 @@ from .records import Finding, Location, Phase, TensorSpec, Thread
 from .trace_data import TraceData
 
 __all__ = [
+    "DroppedPasses",
     "Finding",
     "Handoff",
     "Location",

@@ -16,6 +16,7 @@ from .checked import (
     row_of,
     text,
 )
+from .dropped import DroppedPasses
 from .encode import FORMAT_NAME, FORMAT_VERSION
 from .errors import TraceFileError
 from .passes import NodeColumns, Pass, SavedStorage, Status
@@ -34,6 +35,12 @@ _thread = record(
 _location = record(Location, file=text, line=integer, text=optional(text), cell=optional(integer))
 _spec = record(
     TensorSpec, shape=optional(_tuple_of(integer)), dtype=text, device=text, item_bytes=integer
+)
+_dropped = record(
+    DroppedPasses,
+    **dict.fromkeys(("first", "last", "count", "unfinished", "nonfinite", "nodes"), integer),
+    **dict.fromkeys(("start_ns", "end_ns", "duration_ns"), integer),
+    **dict.fromkeys(("least_grad_norm", "greatest_grad_norm"), optional(number)),
 )
 
 
@@ -98,6 +105,7 @@ class _Decoder:
         )
         details: dict[str, Any] = record(
             dict,
+            number=integer,
             status=one_of(get_args(Status)),
             kind=one_of(("backward", "grad")),
             thread=self.thread,
@@ -137,6 +145,7 @@ class _Decoder:
         return record(
             TraceData,
             passes=list_of(self.one_pass),
+            dropped=list_of(_dropped),
             threads=lambda _: self.threads,
             findings=list_of(finding),
             environment=dict_of(optional(text)),

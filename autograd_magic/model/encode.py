@@ -76,6 +76,7 @@ class _Encoder:
     def one_pass(self, run: Pass) -> Json:
         saved = [{**vars(storage), "spec": self.specs(storage.spec)} for storage in run.saved or ()]
         return {
+            "number": run.number,
             "status": run.status,
             "kind": run.kind,
             "thread": self.threads(run.thread),
@@ -125,6 +126,7 @@ def encode(trace: TraceData) -> Json:
         "findings": [encoder.finding(finding) for finding in trace.findings],
         "phases": [encoder.phase(phase) for phase in trace.phases],
         "passes": [encoder.one_pass(run) for run in trace.passes],
+        "dropped": [asdict(stretch) for stretch in trace.dropped],
         # The tables come last because the entries above fill them.
         "threads": [asdict(thread) for thread in encoder.threads.rows],
         "locations": [asdict(location) for location in encoder.locations.rows],

@@ -175,6 +175,8 @@ class Pass:
     stopped_at: int | None = None
     """The node in which the pass failed or crashed, or before which it was interrupted."""
     saved: list[SavedStorage] | None = None
+    number: int = 1
+    """Its place among all of the recording's passes, including any that were dropped."""
 
     @property
     def nodes(self) -> Sequence[Node]:

@@ -1,5 +1,6 @@
 from dataclasses import dataclass, field
 
+from .dropped import DroppedPasses
 from .passes import Pass
 from .records import Finding, Phase, Thread
 
@@ -23,3 +24,4 @@ class TraceData:
     light: bool = False
     error: str | None = None
     """The exception that ended the recorded code."""
+    dropped: list[DroppedPasses] = field(default_factory=list)

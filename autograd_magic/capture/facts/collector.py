@@ -2,7 +2,6 @@
 
 import sys
 import threading
-from collections.abc import Callable
 from types import FrameType
 
 from torch import Tensor
@@ -19,7 +18,7 @@ from ...engine.facts_tensors import (
     watch_wrappers,
     without_torch_function,
 )
-from ...engine.live_pass import PassWatcher
+from ...engine.live_pass import AtEnd, PassWatcher
 from ...engine.patches import Patches
 from ...engine.tensors import fetch
 from ...model import Finding, Location, Pass
@@ -42,15 +41,6 @@ _MAX_CUTS = 256
 _NUMBER_HAS_NO_BACKWARD = "object has no attribute 'backward'"
 _patches = Patches()
 """Shared by recordings that overlap. The session's lock guards it."""
-
-
-class _AfterPass(PassWatcher):
-    def __init__(self, ended: Callable[[], None]) -> None:
-        self._ended = ended
-
-    def finish(self, error: BaseException | None) -> None:
-        with without_torch_function():
-            self._ended()
 
 
 class Collector:
@@ -93,7 +83,12 @@ class Collector:
             if run.parent in self._scaled or any(tag.marks and tag.marks.scaled for tag in roots):
                 self._scaled.add(run)
             edges = EdgeWatcher(self._context, live)
-        return edges, _AfterPass(lambda: self._pass_ended(described, run, states, roots, edges))
+
+        def ended() -> None:
+            with without_torch_function():
+                self._pass_ended(described, run, states, roots, edges)
+
+        return edges, AtEnd(ended)
 
     def _pass_ended(
         self,
@@ -204,5 +199,8 @@ class Collector:
         cuts = self._flow.cuts.recent_escapes()
         if cuts and error and error.endswith(_NUMBER_HAS_NO_BACKWARD):
             self._review.add_failure(NoHistory(error, error_at, cuts, None))
+        return self.findings_so_far(mute)
+
+    def findings_so_far(self, mute: frozenset[str]) -> list[Finding]:
         with self._lock:
-            return self._review.findings(history, mute)
+            return self._review.findings(self._context.history, mute)

@@ -1,0 +1,116 @@
+import gc
+import math
+import sys
+from itertools import pairwise
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+import autograd_magic as am
+from autograd_magic.capture import kept_passes
+from tests.support.oracles import traced
+
+ENDS = kept_passes.END_STEPS
+
+
+def train(steps, each=lambda step, w: (w * w).sum()):
+    w = torch.ones(3, requires_grad=True)
+    optimizer = torch.optim.SGD([w], lr=1e-4)
+    for step in range(1, steps + 1):
+        optimizer.zero_grad()
+        each(step, w).backward()
+        optimizer.step()
+
+
+def numbers(trace):
+    return [run.number for run in trace.passes]
+
+
+@pytest.fixture(scope="module")
+def spoiled():
+    def loss(step, w):
+        return (w * (step != 731)).abs().sqrt().sum()
+
+    return traced(lambda: train(1500, loss))
+
+
+def test_a_short_loop_is_kept_whole():
+    trace = traced(lambda: train(2 * ENDS))
+    assert numbers(trace) == list(range(1, 2 * ENDS + 1))
+    assert trace.dropped == trace.notices == []
+
+
+def test_the_pass_with_the_first_nan_is_kept_with_the_one_before(spoiled):
+    assert numbers(spoiled) == [*range(1, ENDS + 1), 730, 731, *range(1501 - ENDS, 1501)]
+    before, culprit = spoiled.passes[ENDS : ENDS + 2]
+    assert math.isfinite(before.nodes[-1].grad_norm) and math.isnan(culprit.nodes[-1].grad_norm)
+    assert [finding.kind for finding in spoiled.findings] == ["nonfinite-grad"]
+    (notice,) = spoiled.notices
+    assert "Of 1,500 passes, 202 are kept" in notice and "731 (nonfinite-grad)" in notice
+
+
+def test_the_summaries_cover_exactly_the_rest(spoiled):
+    covered = [n for stretch in spoiled.dropped for n in range(stretch.first, stretch.last + 1)]
+    assert sorted(covered + numbers(spoiled)) == list(range(1, 1501))
+    assert len(spoiled.dropped) <= kept_passes.MAX_STRETCHES + 2
+    assert all(a.end_ns <= b.start_ns for a, b in pairwise(spoiled.dropped))
+    for stretch in spoiled.dropped:
+        assert stretch.nodes == stretch.count * len(spoiled.passes[0].nodes)
+        if stretch.last < 731:
+            assert 0.86 < stretch.least_grad_norm < stretch.greatest_grad_norm < 0.89
+        else:
+            assert (stretch.nonfinite, stretch.least_grad_norm) == (stretch.count, None)
+
+
+def test_phases_go_with_their_passes(spoiled):
+    kinds = [phase.kind for phase in spoiled.phases]
+    assert kinds == ["forward", "backward", "optimizer"] * len(spoiled.passes)
+
+
+def test_it_comes_back_from_a_file(spoiled, tmp_path):
+    spoiled.save(tmp_path / "loop.json")
+    loaded = am.load(tmp_path / "loop.json")
+    assert (numbers(loaded), loaded.dropped) == (numbers(spoiled), spoiled.dropped)
+
+
+def test_nested_passes_are_kept_and_dropped_with_their_parents():
+    def loss(step, w):
+        return checkpoint(torch.sin, w, use_reentrant=True).sum()
+
+    trace = traced(lambda: train(3 * ENDS, loss))
+    assert [run.parent for run in trace.passes[1::2]] == trace.passes[::2]
+    assert len(trace.passes) == 4 * ENDS
+    assert sum(stretch.count for stretch in trace.dropped) == 2 * ENDS
+
+
+def test_a_pass_that_failed_and_was_caught_is_kept():
+    def loop():
+        w = torch.ones(3, requires_grad=True)
+        for step in range(1, 4 * ENDS):
+            y = w.exp()
+            try:
+                (y.add_(1) if step == 2 * ENDS else y).sum().backward()
+            except RuntimeError:
+                continue
+
+    failed = [run.number for run in traced(loop).passes if run.status == "failed"]
+    assert failed == [2 * ENDS]
+
+
+def test_large_passes_use_up_the_ends_sooner(monkeypatch):
+    monkeypatch.setattr(kept_passes, "END_NODES", 5)
+    assert numbers(traced(lambda: train(10))) == [1, 2, 9, 10]
+
+
+def test_memory_levels_off():
+    blocks = {}
+
+    def loss(step, w):
+        if step in (1000, 2000):
+            gc.collect()
+            blocks[step] = sys.getallocatedblocks()
+        return (w * w).sum()
+
+    traced(lambda: train(2000, loss))
+    assert blocks[2000] - blocks[1000] < 1000
