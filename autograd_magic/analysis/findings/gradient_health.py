@@ -7,6 +7,8 @@ from ...model import Finding, Location
 from .exploding import Divergence, after_divergence, diverged, exploded, largest_gradient
 from .facts import History, Leaf, PassFacts
 from .nonfinite import (
+    anomalous_node,
+    anomaly,
     first_nonfinite_node,
     has_nonfinite_gradient,
     is_in_half_precision,
@@ -63,6 +65,10 @@ class GradientHealth:
             if course is not None and self.follows_divergence:
                 found = after_divergence(found, course)
             self._nonfinite = found
+
+    def add_failed(self, facts: PassFacts) -> None:
+        if self._nonfinite is None and (node := anomalous_node(facts)) is not None:
+            self._nonfinite = anomaly(facts, Paths(facts), node)
 
     def _judge_gradient(self, facts: PassFacts, paths: Paths) -> Finding | None:
         node = first_nonfinite_node(facts, paths)

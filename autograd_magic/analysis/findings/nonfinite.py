@@ -11,6 +11,7 @@ from .wording import finding, in_module, joined, line, listed, number
 
 _OVERFLOWING_NORM = 1e18  # Its square is near the end of single precision.
 _COMPLAINT = re.compile(r"(?i)\bnan\b|finite|invalid values|between 0 and 1|^AssertionError$")
+_ANOMALY = re.compile(r"Function '(.+)' returned nan values in its")
 _CURES = (
     (
         ("softmax", "attention", "logsumexp"),
@@ -113,11 +114,32 @@ def has_nonfinite_gradient(facts: PassFacts) -> bool:
     return not math.isfinite(sum(filter(None, norms)) + sum(facts.sent.values()))
 
 
-def first_nonfinite_node(facts: PassFacts, paths: Paths) -> int | None:
-    """Of those whose NaN or Inf got as far as a result of the pass."""
+def anomalous_node(facts: PassFacts) -> int | None:
+    """The node at which anomaly mode ended the pass, for returning a NaN."""
+    match, columns = _ANOMALY.search(facts.run.error or ""), facts.run.columns
+    if match is None:
+        return None
+    named = (i for i, name in enumerate(columns.name) if name == match[1])
+    measured = (index for index in named if columns.grad_norm[index] is not None)
+    return max(measured, key=lambda index: columns.start_ns[index] or 0, default=None)
+
+
+def anomaly(facts: PassFacts, paths: Paths, node: int) -> Finding:
+    """Anomaly mode lets an Inf through, so the node that it names need not be the cause."""
+    if found := nonfinite_forward(facts):
+        return found
+    is_spoiled = _is_bad(facts.run.columns.grad_norm[node])
+    cause = first_nonfinite_node(facts, paths, [node]) if is_spoiled else None
+    return nonfinite_grad(facts, paths, node if cause is None else cause, node)
+
+
+def first_nonfinite_node(
+    facts: PassFacts, paths: Paths, ends: list[int] | None = None
+) -> int | None:
+    """Of those whose NaN or Inf got as far as `ends`, or else as a result of the pass."""
     run, sent, columns = facts.run, facts.sent, facts.run.columns
     bad = {index for index, norm in enumerate(columns.grad_norm) if _is_bad(norm)}
-    ends = [index for index in bad if not paths.children[index]]
+    ends = ends or [index for index in bad if not paths.children[index]]
     lost = [s for (s, t), norm in sent.items() if _is_bad(norm) and not columns.ran[t]]
     sources = [[p for p in above if p in bad] for above in paths.parents]
     spoiled = descendants(sources, [*ends, *(source for source in lost if source in bad)])
@@ -153,7 +175,9 @@ def is_overflow(facts: PassFacts, paths: Paths, node: int) -> bool:
     return is_huge or is_scaled_up or is_in_half_precision(facts, paths, node)
 
 
-def nonfinite_grad(facts: PassFacts, paths: Paths, node: int) -> Finding:
+def nonfinite_grad(
+    facts: PassFacts, paths: Paths, node: int, raised_at: int | None = None
+) -> Finding:
     columns = facts.run.columns
     op, location = op_name(columns.name[node]), columns.location[node]
     below = descendants(paths.children, [node])
@@ -163,11 +187,13 @@ def nonfinite_grad(facts: PassFacts, paths: Paths, node: int) -> Finding:
     made = [
         facts.sent.get((node, child), columns.grad_norm[child]) for child in paths.children[node]
     ]
-    what = "NaN" if any(norm != norm for norm in made) else "Inf"
+    what = "NaN" if node == raised_at or any(norm != norm for norm in made) else "Inf"
+    effect = f", which reached {listed(hit) if hit else 'the result'}."
+    if raised_at is not None:
+        effect = f". Anomaly mode raised at `{columns.name[raised_at]}`."
     message = (
         f"The backward of `{op}`{in_module(columns.module[node])} turned a finite gradient (norm "
-        f"{number(columns.grad_norm[node] or 0)}) into {what}, which reached "
-        f"{listed(hit) if hit else 'the result'}."
+        f"{number(columns.grad_norm[node] or 0)}) into {what}{effect}"
     )
     fix = _cure(op, "Keep this op's inputs finite, and away from where its slope is infinite.")
     origin = facts.nonfinite_at.get(location)

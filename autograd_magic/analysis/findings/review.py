@@ -78,6 +78,7 @@ class Review:
     def add_pass(self, facts: PassFacts) -> None:
         if facts.run.status != "completed":
             self._unfinished += 1
+            self._health.add_failed(facts)
             return
         self._completed += facts.run.kind == "backward"
         paths = Paths(facts)
