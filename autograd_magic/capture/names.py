@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..engine.creation import uncompiled
+from ..engine.distributed import gathered_parameters
 from .sites import SeenModule, Sites
 from .sources import Sources
 
@@ -116,6 +117,10 @@ class Names:
                     if parameter is not None and id(parameter) not in self._paths:
                         self._paths[id(parameter)] = f"{path}.{attribute}"
                         self._owners[id(parameter)] = path
+        for whole, shard in gathered_parameters() if trees else ():
+            for table in (self._paths, self._owners):
+                if known := table.get(id(shard)) or table.get(id(whole)):
+                    table[id(shard)] = table[id(whole)] = known
         for name, value in variables:
             if issubclass(type(value), Tensor):
                 self._paths.setdefault(id(value), name)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from ..engine.facts_tensors import has_memory
 from ..engine.graph import Graph
 from ..engine.live_pass import Gradients
 from ..engine.saved import Unreadable, saved_tensors
@@ -20,6 +21,8 @@ def _numbers(tensor: Tensor | None) -> list[float] | None:
     values = dense_values(tensor)
     # Reading from an accelerator would make it wait at every node.
     if values is None or not values.is_cpu or values.is_complex() or values.shape != tensor.shape:
+        return None
+    if not has_memory(values):
         return None
     return [float(number) for number in values.reshape(-1).tolist()]
 

@@ -58,6 +58,13 @@ def address(tensor: Tensor) -> int | None:
         return None
 
 
+def has_memory(tensor: Tensor) -> bool:
+    """FSDP frees a saved parameter's storage, and forward-mode AD has zeros that never had one."""
+    return not tensor._is_zerotensor() and bool(
+        tensor.untyped_storage().nbytes() or not tensor.numel()
+    )
+
+
 def version(tensor: Tensor) -> int | None:
     return None if tensor.is_inference() else tensor._version
 

@@ -1,5 +1,6 @@
 """What we tell the user about a stop."""
 
+from ..engine.distributed import group_size
 from ..model import NodeColumns
 from ..model.words import counted, place
 from .undo import Rollback
@@ -8,6 +9,7 @@ IN_CLOSURE = (
     "This was inside the closure of optimizer.step(), which did not finish: the weights are those "
     "at which the closure was being evaluated, and the optimizer's state may be ahead of them."
 )
+_OTHER_RANKS = "were not stopped and may be waiting for this one, so restart the whole group"
 
 
 def node_label(columns: NodeColumns, index: int, main_file: str | None) -> str:
@@ -20,6 +22,8 @@ def node_label(columns: NodeColumns, index: int, main_file: str | None) -> str:
 
 
 def restored(rollback: Rollback, gap: str | None) -> str:
+    if rollback.is_beyond_reach:
+        return f"Gradients could NOT be restored, because {gap}."
     if rollback.failed:
         return (
             f"Gradients of {counted(rollback.failed, 'parameter')} could NOT be restored"
@@ -37,12 +41,18 @@ def not_undone(rollback: Rollback, *, batch_norm: bool, hooks: bool, distributed
         "BatchNorm statistics, which the forward updated" if batch_norm else "",
         "whatever your hooks did" if hooks or rollback.had_hooks else "",
         f"the optimizer's updates of {updated} during backward" if rollback.updated_weights else "",
-        "DDP's buckets and anything already sent to other ranks, which were not stopped and may "
-        "be waiting for this one, so restart the whole group"
+        f"DDP's buckets and anything already sent to other ranks, which {_OTHER_RANKS}"
         if distributed
         else "",
     ]
     return f"Not undone: {'; '.join(filter(None, effects))}." if any(effects) else ""
+
+
+def for_one_rank(account: str) -> str:
+    """Whatever is whole or restored on this rank, the others may be in another step."""
+    if not account or _OTHER_RANKS in account or group_size() < 2:
+        return account
+    return f"{account} That holds for this rank only: the other ranks {_OTHER_RANKS}."
 
 
 def finished_anyway(gap: str | None) -> str:

@@ -8,6 +8,7 @@ from traceback import walk_stack
 from typing import NoReturn
 
 from ..process.interpreter import exception_being_handled, thread_frames
+from .accounts import for_one_rank
 from .undo import SharedSnapshots
 
 pending: list["StopRequest"] = []
@@ -73,7 +74,7 @@ class StopRequest:
 
     def take_error(self, account: str, *, in_pass: bool = False) -> BaseException:
         make = self.make_error if in_pass else self.make_error_outside_pass or self.make_error
-        error = make(" ".join(filter(None, [account, *self.accounts])))
+        error = make(for_one_rank(" ".join(filter(None, [account, *self.accounts]))))
         self.error_id, self.delivered_at = id(error), time.monotonic()
         return error
 

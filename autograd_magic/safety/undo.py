@@ -1,10 +1,12 @@
 """The log from which a stopped pass's gradients are put back."""
 
 import itertools
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from torch import Tensor
 
+from ..engine.distributed import why_pass_cannot_be_undone
 from ..engine.gradients import GradientSnapshot, has_tensor_hooks
 
 SharedSnapshots = dict[int, tuple[int, GradientSnapshot]]
@@ -20,6 +22,8 @@ class Rollback:
     failed: int
     updated_weights: int
     had_hooks: bool
+    is_beyond_reach: bool
+    """Gradients were also written where the log does not see."""
 
 
 class UndoLog:
@@ -32,6 +36,11 @@ class UndoLog:
         self._reached: set[int] = set()
         self.gap: str | None = None
         """Why the pass can no longer be undone."""
+        self._is_beyond_reach = False
+
+    def note_pass(self, leaves: Collection[Tensor]) -> None:
+        if reason := why_pass_cannot_be_undone(leaves):
+            self.gap, self._is_beyond_reach = reason, True
 
     def _take(self, owner: Tensor) -> GradientSnapshot | None:
         if id(owner) in self._snapshots:
@@ -86,6 +95,7 @@ class UndoLog:
             failed=failed,
             updated_weights=sum(snapshot.owner_was_updated() for snapshot in leaves),
             had_hooks=any(has_tensor_hooks(snapshot.owner) for snapshot in leaves),
+            is_beyond_reach=self._is_beyond_reach,
         )
 
     def clear(self) -> None:
