@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import autograd_magic as am
 from autograd_magic.capture import pass_recorder, sites
 from autograd_magic.engine import graph
+from tests.support.capabilities import needs_saved_tensors
 from tests.support.oracles import bits, hooks_on, process_state, traced
 from tests.support.process import run_script
 
@@ -131,6 +132,7 @@ def test_a_default_device_set_inside_the_block_lasts():
         assert torch._C._len_torch_function_stack() == 1
     finally:
         torch.set_default_device(None)
+        del torch._GLOBAL_DEVICE_CONTEXT.device_context  # torch 2.9 trips over the `None` in it.
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -174,7 +176,7 @@ def test_a_trace_reaches_nothing_of_torch():
     ("owner", "name", "lost"),
     [
         (pass_recorder, "norms", "a gradient's norm"),
-        (pass_recorder, "SavedMemory", "saved memory"),
+        pytest.param(pass_recorder, "SavedMemory", "saved memory", marks=needs_saved_tensors),
         (sites.Sites, "at", "the line of an op"),
         (graph.Graph, "_walk", "the graph of a pass"),
     ],

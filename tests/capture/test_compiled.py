@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 import autograd_magic as am
+from tests.support.capabilities import unexpected
 from tests.support.oracles import bits, named, process_state, traced
 from tests.support.process import run_script
 
@@ -51,12 +52,13 @@ def test_a_backward_inside_a_compiled_function_adds_no_graphs():
     (_, plain), (trace, ours) = graphs_compiled(lambda step: step()), graphs_compiled(traced)
     assert ours == plain
     assert named(trace.passes[0], "SinBackward0").region == "torch.compile"
-    assert trace.notices == []
+    assert unexpected(trace.notices) == []
 
 
 def test_the_first_import_and_compilation_can_happen_while_recording(tmp_path):
     script = """
         import sys, torch, autograd_magic as am
+        from tests.support.capabilities import unexpected
         w = torch.ones(3, requires_grad=True)
         with am.record() as recording:
             assert "torch._dynamo" not in sys.modules
@@ -65,6 +67,6 @@ def test_the_first_import_and_compilation_can_happen_while_recording(tmp_path):
         with torch.compiler.set_stance("fail_on_recompile"):
             fast(w).backward()
         (run,) = recording.trace.passes
-        print(run.nodes[0].region, run.nodes[0].location.line, recording.trace.notices)
+        print(run.nodes[0].region, run.nodes[0].location.line, unexpected(recording.trace.notices))
     """
-    assert run_script(tmp_path, script).stdout == "torch.compile 7 []\n"
+    assert run_script(tmp_path, script).stdout == "torch.compile 8 []\n"

@@ -6,6 +6,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import autograd_magic as am
+from tests.support.capabilities import CAN_READ_SAVED, unexpected
 from tests.support.oracles import named, recorded, traced, walked
 
 LEAF = "torch::autograd::AccumulateGrad"
@@ -28,11 +29,11 @@ def test_a_small_expression_matches_the_hand_calculation():
     assert multiply.location.text == "product = a * b"
     assert multiply.location.file == __file__
     assert (multiply.device, multiply.shapes, multiply.dtypes) == ("cpu", ((2,),), ("float32",))
-    assert multiply.saved_values == {"self": [3, 4], "other": [2]}
+    assert multiply.saved_values == ({"self": [3, 4], "other": [2]} if CAN_READ_SAVED else None)
     assert multiply.grad_values == [[1, 1]]
     assert multiply.thread == run.thread == recording.trace.threads[0]
     assert run.handoffs == []
-    assert recording.trace.notices == []
+    assert unexpected(recording.trace.notices) == []
 
 
 def test_pruned_nodes_are_shown_but_have_no_measurements():
@@ -136,7 +137,7 @@ def test_a_plain_checkpoint_is_recomputed_only_once():
     x = torch.ones(100, requires_grad=True)
     (run,) = traced(lambda: checkpoint(block, x, use_reentrant=False).sum().backward()).passes
     assert len(calls) == 2
-    assert named(run, "CosBackward0").saved_bytes == 0
+    assert named(run, "CosBackward0").saved_bytes == (0 if CAN_READ_SAVED else None)
 
 
 def test_a_node_shared_with_a_nested_pass_is_timed_in_each():
@@ -169,7 +170,7 @@ def test_torch_func(transform):
     assert torch.equal(result, transform(loss)(x))
     node = named(recording.trace.passes[0], "SinBackward0")
     assert node.ran and node.location.text == "return x.sin().sum()"
-    assert recording.trace.notices == []
+    assert unexpected(recording.trace.notices) == []
 
 
 def test_a_graph_from_before_the_recording_has_unknown_lines():
@@ -181,7 +182,7 @@ def test_a_graph_from_before_the_recording_has_unknown_lines():
     assert (old.location, old.module, old.ran) == (None, None, True)
     assert named(run, "SumBackward0").location is not None
     assert named(run, "net.bias").module == "net"
-    assert "before recording began" in trace.notices[0]
+    assert "before recording began" in unexpected(trace.notices)[0]
 
 
 def test_a_failed_pass_marks_its_node():

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import autograd_magic as am
+from tests.support.capabilities import unexpected
 from tests.support.oracles import named
 from tests.support.process import run_script
 
@@ -128,4 +129,4 @@ def test_a_pass_that_outlasts_the_recording_is_left_out_and_finishes():
     worker.join()
     assert w.grad == 6
     assert recording.trace.passes == []
-    assert "still running" in recording.trace.notices[0]
+    assert "still running" in unexpected(recording.trace.notices)[0]

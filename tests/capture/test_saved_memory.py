@@ -1,7 +1,10 @@
 import torch
 from torch import nn
 
+from tests.support.capabilities import needs_saved_tensors
 from tests.support.oracles import named, traced
+
+pytestmark = needs_saved_tensors
 
 
 def total(run):

@@ -7,6 +7,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import autograd_magic as am
+from tests.support.capabilities import needs_saved_tensors, unexpected
 from tests.support.oracles import bits, named, traced
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 def leaf_norm(gradient):
     leaf = torch.zeros_like(gradient).requires_grad_()
     trace = traced(lambda: leaf.backward(gradient))
-    assert trace.notices == []
+    assert unexpected(trace.notices) == []
     return trace.passes[0].nodes[0].grad_norm
 
 
@@ -55,12 +56,13 @@ def test_a_sparse_gradient_is_summed_for_its_norm_but_left_as_it_was():
     assert bits(ours) == bits(plain)
 
 
+@needs_saved_tensors
 @pytest.mark.parametrize("convert", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
 def test_saved_sparse_tensors_are_sized_by_their_parts(convert):
     matrix, w = convert(torch.eye(100)), torch.ones(100, 2, requires_grad=True)
     trace = traced(lambda: torch.sparse.mm(matrix, w).sum().backward())
     assert 100 * 4 < max(node.saved_bytes for node in trace.passes[0].nodes) < 100 * 100
-    assert trace.notices == []
+    assert unexpected(trace.notices) == []
 
 
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
@@ -69,7 +71,7 @@ def test_nested(layout, tmp_path):
     x.requires_grad_()
     trace = traced(lambda: x.relu().to_padded_tensor(0.0).sum().backward())
     assert named(trace.passes[0], "x").grad_norm == pytest.approx(8**0.5)
-    assert trace.notices == []
+    assert unexpected(trace.notices) == []
     trace.save(tmp_path / "nested.json")
     assert named(am.load(tmp_path / "nested.json").passes[0], "x").device == "cpu"
 
@@ -78,14 +80,14 @@ def test_meta_has_a_device_but_no_norm():
     x = torch.ones(3, device="meta", requires_grad=True)
     trace = traced(lambda: x.exp().sum().backward())
     assert {(n.device, n.grad_norm, n.ran) for n in trace.passes[0].nodes} == {("meta", None, True)}
-    assert trace.notices == []
+    assert unexpected(trace.notices) == []
 
 
 def test_batched_gradients_have_no_single_norm():
     x = torch.ones(3, requires_grad=True)
     trace = traced(lambda: torch.autograd.grad(x.exp(), x, torch.eye(3), is_grads_batched=True))
     assert named(trace.passes[0], "ExpBackward0").grad_norm is None
-    assert trace.notices == []
+    assert unexpected(trace.notices) == []
 
 
 class Logged(torch.Tensor):
@@ -123,4 +125,4 @@ def test_a_subclass_sees_exactly_the_calls_that_it_sees_untraced(make):
     (_, plain), (trace, ours) = calls(lambda step: step()), calls(traced)
     assert ours == plain
     assert all(node.ran for node in trace.passes[0].nodes)
-    assert trace.notices == []
+    assert unexpected(trace.notices) == []

@@ -1,4 +1,5 @@
 import pytest
+from torch.utils import backend_registration
 
 from tests.support.process import run_script
 
@@ -70,6 +71,8 @@ w.backward()
     ],
 )
 def test_it_refuses_with_the_reason_and_leaves_torch_working(tmp_path, before, has_compiler, words):
+    if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+        before, words = "", "Upgrade to torch"
     bare = {} if has_compiler else {"PATH": "", "CXX": "", "XDG_CACHE_HOME": str(tmp_path)}
     said = run_script(tmp_path, REFUSAL.format(before=before), env=bare).stdout
     assert words in said and "pool thread" in said

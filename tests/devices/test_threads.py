@@ -129,7 +129,8 @@ def test_the_live_list_updates_while_another_cell_is_busy(kernel):
     kernel.check("%autograd_threads --live")
     kernel.client.execute(
         "import threading\ngo = threading.Event()\n"
-        "threading.Thread(target=go.wait, name='newcomer', daemon=True).start()\ngo.wait()"
+        "threading.Thread(target=go.wait, name='newcomer', daemon=True).start()\ngo.wait()",
+        stop_on_error=False,
     )
     while "newcomer" not in json.dumps(
         (message := kernel.client.get_iopub_msg(timeout=300))["content"].get("data", "")

@@ -4,6 +4,7 @@ import pytest
 
 SET_UP = """
 from benchmarks import workloads
+from tests.support.capabilities import unexpected
 from tests.support import oracles
 from transformers import GPT2Config, GPT2LMHeadModel, ResNetConfig, ResNetForImageClassification
 """
@@ -67,4 +68,4 @@ def test_the_trace_is_the_true_graph_in_the_true_order(kernel, name):
     assert kernel.eval("{n.parameter for n in nodes} - {None}") == kernel.eval(
         "{name for name, _ in model.named_parameters('model')}"
     )
-    assert kernel.eval("trace.notices") == []
+    assert unexpected(kernel.eval("trace.notices")) == []

@@ -6,6 +6,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import autograd_magic as am
+from tests.support.capabilities import unexpected
 from tests.support.kernel import PRELUDE
 
 IMPORTS = """
@@ -50,7 +51,7 @@ class Notebook:
             outcomes.append((state, result.stdout, _warnings(result)))
         assert outcomes[0][:2] == outcomes[1][:2]
         assert outcomes[1][2] <= outcomes[0][2]  # Many are given once only.
-        assert (trace.findings, trace.notices) == ([], list(notices))
+        assert (trace.findings, unexpected(trace.notices)) == ([], list(notices))
         assert {run.status for run in trace.passes} == {"completed"}
         assert all(node.location for node in nodes_of(trace))
         return trace

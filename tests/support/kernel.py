@@ -6,11 +6,17 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 180
+
+
+def skip_if_torch_is_too_old(error):
+    if found := re.search(r"Cannot simulate devices: torch \S+ lacks what they need", error):
+        pytest.skip(found[0])
 
 
 @dataclass
@@ -100,6 +106,7 @@ class Kernel:
 
     def check(self, code, **hooks):
         result = self.run(code, **hooks)
+        skip_if_torch_is_too_old(result.traceback)
         assert result.ok, result.traceback or result.stderr
         return result
 
