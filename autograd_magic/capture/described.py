@@ -84,4 +84,4 @@ class DescribedPass:
             targets = [*graph.roots, *(target for _, target in graph.edges)]
             return set(zip(targets, [*graph.root_slots, *graph.edge_slots], strict=True))
 
-        return [self.specs.of_gradients(node, index, fed) for index, node in enumerate(graph.nodes)]
+        return self.specs.of_gradients(graph.nodes, fed)

@@ -19,11 +19,11 @@ class NativeCallers:
     def _look(self) -> bool:
         if not self._are_loaded and monotonic() > self._next_look:
             self._are_loaded = native_caller_is_loaded()
-            self._next_look = monotonic() + _LOOK_EVERY_SECONDS
+            self._next_look = 0 if self._are_loaded else monotonic() + _LOOK_EVERY_SECONDS
         return self._are_loaded
 
     def op_made(self, first: int, end: int, result: object) -> None:
-        if self._look():
+        if monotonic() > self._next_look and self._look():
             self._trap.set_on(nodes_made(result, first, end))
 
     def function_made(self, node: RawNode) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from threading import get_native_id
 from time import perf_counter_ns
-from types import CodeType, FrameType
+from types import CodeType, FrameType, MethodDescriptorType, MethodWrapperType
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -14,12 +14,20 @@ from ..engine.compiled import never_compiled
 from ..engine.creation import function_code, next_sequence_number
 from ..engine.faults import Report, Shield, report_fault
 from ..engine.graph import RawNode
-from ..engine.modes import LABEL_BEGINS, LABEL_ENDS, PYTHON_DISPATCH, QuietMode, Redispatcher
+from ..engine.modes import (
+    LABEL_BEGINS,
+    LABEL_ENDS,
+    PYTHON_DISPATCH,
+    QUERIES,
+    QuietMode,
+    Redispatcher,
+)
 from .origins import NodeTags, SequenceLog
 from .phases import PhaseClock, PhaseListener
 from .sites import NOWHERE, Site, Sites
 
 _OPTIMIZER_STEP = "Optimizer.step#"
+_NATIVE_METHODS = (MethodDescriptorType, MethodWrapperType)
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -106,8 +114,10 @@ class ThreadObserver(QuietMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        entered_ns = perf_counter_ns()
         shared = self.shared
+        if type(func) in _NATIVE_METHODS and func in QUERIES and shared.active and not kwargs:
+            return func(*args)
+        entered_ns = perf_counter_ns()
         frame = sys._getframe(1)
         if frame.f_code is PYTHON_DISPATCH:
             kwargs = dict(kwargs or _NO_KEYWORDS)

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from threading import get_native_id
+from threading import get_ident, get_native_id
 from time import perf_counter_ns
 
 from ..engine.device_time import DeviceTimer, has_events, is_capturing_graph
 from ..engine.faults import Report, Shield, report_fault
 from ..engine.live_pass import Gradients, PassWatcher
 from ..engine.saved import CAN_READ_SAVED
+from ..engine.small_norms import SmallNorms
 from ..engine.tensors import Norm, fetch, norms
 from ..model import Pass, Thread
 from ..model.passes import device_of
@@ -48,7 +49,11 @@ class PassRecorder(PassWatcher):
         self._starts: list[int | None] = [None] * count
         self._ends: list[int | None] = [None] * count
         self._ran_on: list[Thread | None] = [None] * count
-        self._norms: list[list[Norm] | None] = [None] * count
+        self._met: dict[int, Thread] = {}
+        """By `get_ident()`, which unlike the native id takes no system call."""
+        self._norms: list[float | None] = [None] * count
+        self._small_norms = SmallNorms(self._norms)
+        self._other_norms: dict[int, list[Norm]] = {}
         self._saved: SavedMemory | None = None
         if not light and not CAN_READ_SAVED:
             report("Saved memory is unknown, because this version of torch does not show it.")
@@ -79,11 +84,11 @@ class PassRecorder(PassWatcher):
         self.before_node, self.after_node = self._node_begins, self._node_ends
 
     def _node_begins(self, index: int, gradients: Gradients) -> None:
-        native_id = get_native_id()
-        self._ran_on[index] = self._threads.get(native_id) or self._meet_thread(native_id, index)
+        self._ran_on[index] = self._met.get(get_ident()) or self._meet_thread(index)
         if not self._light:
             try:
-                self._norms[index] = norms(gradients)
+                if not self._small_norms.take(index, gradients) and (parts := norms(gradients)):
+                    self._other_norms[index] = parts
                 if self._values is not None:
                     self._values.note_incoming(index, gradients)
             except Exception as error:
@@ -101,9 +106,12 @@ class PassRecorder(PassWatcher):
         if self._values is not None:
             self._values.note_outgoing(index, gradients)
 
-    def _meet_thread(self, native_id: int, index: int) -> Thread:
-        thread = this_thread(device=self.result.nodes[index].device, depth=self._live.depth)
-        return self._threads.setdefault(native_id, thread)
+    def _meet_thread(self, index: int) -> Thread:
+        native_id = get_native_id()
+        if native_id not in self._threads:
+            thread = this_thread(device=self.result.nodes[index].device, depth=self._live.depth)
+            self._threads.setdefault(native_id, thread)
+        return self._met.setdefault(get_ident(), self._threads[native_id])
 
     def finish(self, error: BaseException | None) -> None:
         run, live = self.result, self._live
@@ -138,11 +146,13 @@ class PassRecorder(PassWatcher):
         columns.ran = [thread is not None for thread in self._ran_on]
         columns.start_ns = [None if time is None else time - origin for time in self._starts]
         columns.end_ns = [None if time is None else time - origin for time in self._ends]
-        own = self._live.own_ns
-        columns.duration_ns = [
-            None if start is None or end is None else max(0, end - start - own.get(index, 0))
-            for index, (start, end) in enumerate(zip(self._starts, self._ends, strict=True))
+        durations = columns.duration_ns = [
+            None if start is None or end is None else end - start
+            for start, end in zip(self._starts, self._ends, strict=True)
         ]
+        for index, own_ns in list(self._live.own_ns.items()):
+            if (duration := durations[index]) is not None:
+                durations[index] = max(0, duration - own_ns)
 
     def _unfinished_node(self) -> int | None:
         unfinished = [
@@ -153,16 +163,12 @@ class PassRecorder(PassWatcher):
         return min(unfinished)[1] if unfinished else None
 
     def _fill_norms(self) -> None:
-        pending, self._norms = self._norms, [None] * len(self._norms)
-        numbers = iter(fetch([norm for parts in pending if parts for norm in parts]))
-        self.result.columns.grad_norm = [
-            None
-            if not parts
-            else next(numbers)
-            if len(parts) == 1
-            else _combined(numbers, len(parts))
-            for parts in pending
-        ]
+        self._small_norms.flush()
+        found = self.result.columns.grad_norm = list(self._norms)
+        pending, self._other_norms = dict(self._other_norms), {}
+        numbers = iter(fetch([norm for parts in pending.values() for norm in parts]))
+        for index, parts in pending.items():
+            found[index] = next(numbers) if len(parts) == 1 else _combined(numbers, len(parts))
 
 
 def _combined(numbers: Iterator[float], count: int) -> float:

@@ -1,14 +1,15 @@
 """Counts the memory that a graph keeps for backward: each storage once, parameters apart."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ..engine.graph import Graph
-from ..engine.saved import Unreadable, is_parameter, saved_tensors, storages
+from ..engine.saved import Unreadable, is_parameter, saved_tensors, saves_nothing, storages
 from ..engine.tensors import Specs, unwatched
 from ..model import SavedStorage, TensorSpec
 
 
-@dataclass
+@dataclass(slots=True)
 class _Held:
     nbytes: int
     spec: TensorSpec
@@ -20,6 +21,8 @@ class SavedMemory:
         self.bytes_by_node: list[int | None] = [0] * len(graph.nodes)
         self._held: dict[int, _Held] = {}
         parameters: set[int] = set()
+        idle = saves_nothing(set(map(type, graph.nodes)))
+        savers = [index for index, node in enumerate(graph.nodes) if type(node) not in idle]
         with unwatched():
             for leaf in graph.leaves.values():
                 try:
@@ -27,7 +30,7 @@ class SavedMemory:
                 except Unreadable:
                     continue
             # In forward order, so that a storage is charged to the op that first kept it.
-            for index in sorted(range(len(graph.nodes)), key=graph.sequence_numbers.__getitem__):
+            for index in sorted(savers, key=graph.sequence_numbers.__getitem__):
                 try:
                     self._count(graph, index, specs, parameters)
                 except Unreadable:
@@ -48,7 +51,7 @@ class SavedMemory:
         """The engine lets go of a node's saved tensors as it ends, unless the graph is retained."""
         results = []
         for held in self._held.values():
-            ends = [end for index in held.holders if (end := end_ns[index]) is not None]
-            released = None if retained or len(ends) < len(held.holders) else max(ends)
+            ends: list[Any] = list(map(end_ns.__getitem__, held.holders))
+            released = None if retained or None in ends else max(ends)
             results.append(SavedStorage(held.holders[0], held.nbytes, held.spec, released))
         return results

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-from ..engine.creation import MODULE_CALL, NODE_ENTRIES, called_module, uncompiled
+from ..engine.creation import MODULE_CALL, NODE_ENTRIES, called_module, is_stateless, uncompiled
 from ..model import Location
 from .sources import Sources
 
@@ -65,8 +65,11 @@ class Sites:
             ):
                 break
             frame = frame.f_back
-        return self.site(
-            location or enclosing.location, module or enclosing.module, region or enclosing.region
+        if enclosing is not NOWHERE:
+            location, module = location or enclosing.location, module or enclosing.module
+            region = region or enclosing.region
+        return self._sites.get((id(location), module, region)) or self.site(
+            location, module, region
         )
 
     def site(
@@ -87,7 +90,9 @@ class Sites:
         return seen if seen is not None and seen.ref() is module else None
 
     def _seen(self, call: FrameType) -> SeenModule:
-        return self._known(called_module(call)) or self._meet(call)
+        module = called_module(call)
+        seen = self._modules.get(id(module))
+        return seen if seen is not None and seen.ref() is module else self._meet(call)
 
     def _meet(self, call: FrameType) -> SeenModule:
         if known := self._known(uncompiled(called_module(call))):
@@ -98,8 +103,12 @@ class Sites:
             if frame.f_code is MODULE_CALL:
                 running.append(uncompiled(called_module(frame)))
             frame = frame.f_back
+        seen = None
         for outer in reversed(running):
-            if self._known(outer) is None:
+            # A stateless helper that the model does not own counts as part of its caller.
+            if self._known(outer) is None and (seen is None or not is_stateless(outer)):
                 for path, inner in outer.named_modules(prefix=type(outer).__name__):
                     self._modules[id(inner)] = SeenModule(inner, path, inner is outer)
-        return self._modules[id(running[0])]
+            seen = self._known(outer) or seen
+        assert seen is not None
+        return seen

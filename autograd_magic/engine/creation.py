@@ -31,6 +31,10 @@ def called_module(frame: FrameType) -> torch.nn.Module:
     return module
 
 
+def is_stateless(module: torch.nn.Module) -> bool:
+    return not (module._parameters or module._modules)
+
+
 def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
     children: Any = module._modules  # TorchScript's has no `get`.
     inner = children["_orig_mod"] if "_orig_mod" in children else None  # noqa: SIM401

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter_ns
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from torch import Tensor
 from .compiled import never_compiled
 from .faults import Report, report_fault
 from .graph import Graph
+from .node_hooks import Hook, NodeHooks
 
 Gradients = Sequence[Tensor | None]
 NodeCallback = Callable[[int, Gradients], None]
@@ -20,6 +20,8 @@ _current_task = torch._C._current_graph_task_id
 _current_node = torch._C._current_autograd_node
 # The engine copies this slot of thread-local state to whichever thread runs a node.
 _SLOT = "autograd_magic.pass"
+_ENDED = -2
+"""No task has this number."""
 _native_passes: dict[int | None, "LivePass"] = {}
 
 
@@ -87,6 +89,11 @@ def is_inside_engine() -> bool:
     return _current_task() != -1
 
 
+class _NativeIds(dict[int, int]):
+    def __missing__(self, ident: int) -> int:
+        return self.setdefault(ident, threading.get_native_id())
+
+
 class LivePass:
     def __init__(self, call: EngineCall, graph: Graph, report: Report) -> None:
         self.call = call
@@ -104,10 +111,12 @@ class LivePass:
         self.own_ns: dict[int, int] = {}
         """For each node with our work inside it, how long that took."""
         self.hooks_ns = 0
+        self.native_ids = _NativeIds()
+        """Indexed by `get_ident()`, it spares each node the system call of `get_native_id()`."""
         self._report = report
         self._task: int | None = None
-        self._handles: list[Any] = []
-        self._before: Callable[[Gradients], None] | None = None
+        self._hooks: NodeHooks | None = None
+        self._before: Hook | None = None
         self._end_in_hook: Callable[[BaseException], None] | None = None
 
     @property
@@ -120,7 +129,7 @@ class LivePass:
         self._task, self._end_in_hook = _current_task(), end
         _native_passes[self._task] = self
         if self._before is not None:
-            self._before(gradients)
+            self._before(0, gradients)
 
     def add_own_time(self, index: int, duration_ns: int) -> None:
         self.own_ns[index] = self.own_ns.get(index, 0) + duration_ns
@@ -129,29 +138,22 @@ class LivePass:
         """The last watcher is the one nearest to the node, on both sides."""
         before = self._before = self._hook([w.before_node for w in watchers if w.before_node])
         after = self._hook([w.after_node for w in reversed(watchers) if w.after_node])
-        keep = self._handles.append
-        for node in self.graph.nodes:
-            keep(node.register_prehook(before))
-            keep(node.register_hook(after))
+        self._hooks = NodeHooks(before, after)
+        self._hooks.attach(self.graph.nodes)
         self.hooked = True
 
     def release(self) -> None:
         """Removes the hooks and lets go of torch's objects, since a traceback may keep this one."""
-        while self._handles:
-            self._handles.pop().remove()
-        self.graph.release()
-        self._before = self._end_in_hook = None
         _native_passes.pop(self._task, None)
+        self._task = _ENDED  # A device thread can still be in a node after a failed pass returns.
+        if self._hooks is not None:
+            self._hooks.remove()
+        self.graph.release()
+        self._hooks = self._before = self._end_in_hook = None
         self.call = replace(self.call, roots=(), inputs=())
 
     def has_other_hooks(self) -> bool:
-        """All of a node's Python hooks share one dictionary."""
-        return any(
-            not str(getattr(hook, "__module__", "")).startswith(f"{__package__}.")
-            for handle in self._handles
-            if len(hooks := handle.hooks_dict_ref()) > 1
-            for hook in list(hooks.values())
-        )
+        return self._hooks is not None and self._hooks.have_company()
 
     def enter(self) -> None:
         torch._C._stash_obj_in_tls(_SLOT, self)
@@ -171,16 +173,11 @@ class LivePass:
             return True
         return False
 
-    def _hook(self, callbacks: Sequence[NodeCallback]) -> Callable[..., None]:
-        index_of = self.graph.index
-
+    def _hook(self, callbacks: Sequence[NodeCallback]) -> Hook:
         @never_compiled
-        def hook(gradients: Gradients, _incoming: object = None) -> None:
+        def hook(index: int, gradients: Gradients, _incoming: object = None) -> None:
             if _current_task() != self._task and not self._claims_task():
                 return
-            index = index_of.get(_current_node())
-            if index is None:
-                return  # A device thread can still be in a node after a failed pass has returned.
             for callback in callbacks:
                 try:
                     callback(index, gradients)
@@ -192,9 +189,9 @@ class LivePass:
                     raise
 
         @never_compiled
-        def timed_hook(gradients: Gradients, _incoming: object = None) -> None:
+        def timed_hook(index: int, gradients: Gradients, _incoming: object = None) -> None:
             began = perf_counter_ns()
-            hook(gradients)
+            hook(index, gradients)
             self.hooks_ns += perf_counter_ns() - began
 
         return hook if self.parent is None else timed_hook

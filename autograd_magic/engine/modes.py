@@ -7,6 +7,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .patches import Patches
@@ -15,6 +16,12 @@ from .stand_ins import MAX_DISPATCH_FRAMES, Caller, stand_in_for
 PYTHON_DISPATCH: CodeType = torch.overrides.handle_torch_function.__code__
 LABEL_BEGINS = torch.ops.profiler._record_function_enter_new
 LABEL_ENDS = torch.ops.profiler._record_function_exit._RecordFunction
+
+QUERIES = frozenset(
+    {Tensor.dim, Tensor.size, Tensor.numel, Tensor.is_floating_point, Tensor.is_contiguous}
+    | {getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device")}
+)
+"""A third of a model's calls, which neither warn nor make or change a tensor."""
 
 _stack_size = torch._C._len_torch_function_stack
 _mode_at = torch._C._get_function_stack_at

@@ -18,6 +18,7 @@ from .compiled import (
 from .faults import Report, Shield
 from .graph import Graph
 from .live_pass import EngineCall, LivePass, PassWatcher
+from .node_hooks import register_without_handles
 from .patches import Patches
 from .stand_ins import Caller, stand_in_for
 
@@ -79,6 +80,7 @@ class EngineProxy:
         self._watch, self._report, self._patches = watch, report, patches
         self._deepest = 0
         patches.set(Variable, "_execution_engine", self)
+        register_without_handles(patches)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)

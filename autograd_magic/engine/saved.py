@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,7 +15,9 @@ from .tensors import runs_user_code, without_transforms
 
 # These wrap C++ code whose saved tensors Python cannot reach.
 _OPAQUE_TYPES = ("CppFunction", "CopySlices")
-_attributes: dict[type, tuple[str, ...]] = {}
+_PLAIN = (Tensor, torch.nn.Parameter)
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+_attributes: dict[type, tuple[tuple[str, str], ...]] = {}
 
 CAN_READ_SAVED = hasattr(torch._C._autograd.SavedTensor, "data")
 """Older versions of torch show a saved tensor only by unpacking it."""
@@ -24,14 +27,14 @@ class Unreadable(Exception):
     """The node holds something that we cannot size."""
 
 
-def _saved_attributes(node: RawNode) -> tuple[str, ...]:
-    kind = type(node)
-    if kind.__name__ in _OPAQUE_TYPES:
+def _saved_attributes(kind: type) -> tuple[tuple[str, str], ...]:
+    """Each with the name that it has in the derivative's formula."""
+    if not CAN_READ_SAVED or kind.__name__ in _OPAQUE_TYPES:
         raise Unreadable
-    if isinstance(node, torch.autograd.function.BackwardCFunction):
-        return ("_raw_saved_tensors",)
-    if kind not in _attributes:
-        _attributes[kind] = tuple(name for name in dir(kind) if name.startswith("_raw_saved_"))
+    if issubclass(kind, torch.autograd.function.BackwardCFunction):
+        return (("_raw_saved_tensors", "tensors"),)  # Not remembered: the class is the user's.
+    found = (name for name in dir(kind) if name.startswith("_raw_saved_"))
+    _attributes[kind] = tuple((name, name.removeprefix("_raw_saved_")) for name in found)
     return _attributes[kind]
 
 
@@ -51,18 +54,16 @@ def _tensors_in(packed: object) -> Iterator[Tensor]:
 
 def saved_tensors(node: RawNode) -> list[tuple[str, Tensor]]:
     """Each with its name in the derivative's formula, such as "self" or "result"."""
-    if not CAN_READ_SAVED:
-        raise Unreadable
+    attributes = _attributes.get(type(node))
     tensors: list[tuple[str, Tensor]] = []
-    for attribute in _saved_attributes(node):
+    for attribute, name in _saved_attributes(type(node)) if attributes is None else attributes:
         try:
             slots = getattr(node, attribute)
         except RuntimeError:
             continue  # Freed by an earlier pass.
-        name = attribute.removeprefix("_raw_saved_")
         for slot in slots if type(slots) is tuple else (slots,):
-            packed = None if slot is None else slot.data
-            if type(packed) is Tensor:
+            packed: Any = None if slot is None else slot.data
+            if type(packed) in _PLAIN:
                 tensors.append((name, packed))
             elif packed is not None:
                 tensors += ((name, tensor) for tensor in _tensors_in(packed))
@@ -71,8 +72,21 @@ def saved_tensors(node: RawNode) -> list[tuple[str, Tensor]]:
 
 def is_parameter(tensor: Tensor) -> bool:
     """True also for views of one, for frozen ones, and for plain leaves that are trained."""
-    base = tensor._base if tensor._base is not None else tensor
-    return isinstance(base, torch.nn.Parameter) or (base.requires_grad and base.is_leaf)
+    base = tensor._base
+    base = tensor if base is None else base
+    return (base.is_leaf and base.requires_grad) or (
+        type(base) is not Tensor and isinstance(base, torch.nn.Parameter)
+    )
+
+
+def saves_nothing(kinds: set[type]) -> set[type]:
+    """Those of the types of node that have no tensor to save."""
+    found = set()
+    for kind in kinds:
+        with suppress(Unreadable):
+            if not (_attributes[kind] if kind in _attributes else _saved_attributes(kind)):
+                found.add(kind)
+    return found
 
 
 def _parts(tensor: Any) -> list[Tensor]:
@@ -97,6 +111,10 @@ def _parts(tensor: Any) -> list[Tensor]:
 def storages(tensor: Tensor) -> list[tuple[int, int]]:
     """The identity and size of each block of memory behind the tensor."""
     try:
+        if type(tensor) in _PLAIN and tensor.layout is torch.strided and not _is_wrapped(tensor):
+            block = tensor.untyped_storage()
+            if type(size := block.nbytes()) is int:
+                return [(block._cdata, size)]
         blocks = [part.untyped_storage() for part in _parts(tensor)]
     except NotImplementedError:
         raise Unreadable from None

@@ -35,14 +35,14 @@ class Specs:
     def _single(self, source: Any) -> tuple[TensorSpec]:
         key: tuple[Any, ...]
         try:
-            key = (tuple(source.shape), source.dtype, source.device)
+            key = (source.dtype, source.device, *source.shape)
             known = self._known.get(key)
         except (RuntimeError, TypeError):  # Nested and symbolic shapes.
-            key, known = (None, source.dtype, source.device), None
+            key = (source.dtype, source.device, None)
+            known = self._known.get(key)
         if known is None:
-            shape, dtype, device = key
-            if shape is not None and any(type(size) is not int for size in shape):
-                shape = None
+            dtype, device, *sizes = key
+            shape = tuple(sizes) if all(type(size) is int for size in sizes) else None
             name = str(dtype).removeprefix("torch.")
             known = self._known[key] = (TensorSpec(shape, name, str(device), dtype.itemsize),)
         return known
@@ -51,21 +51,24 @@ class Specs:
         return self._single(tensor)[0]
 
     def of_gradients(
-        self, node: RawNode, index: int, fed: Callable[[], set[tuple[int, int]]]
-    ) -> tuple[TensorSpec | None, ...]:
+        self, nodes: Sequence[RawNode], fed: Callable[[], set[tuple[int, int]]]
+    ) -> list[tuple[TensorSpec | None, ...] | None]:
         """What the engine expects in each slot. `fed` gives the (index, slot) pairs in use."""
-        slots = node._input_metadata
-        if len(slots) == 1:
-            return self._single(slots[0])
-        return tuple(
-            self._single(slot)[0] if _is_real(slot) or (index, number) in fed() else None
-            for number, slot in enumerate(slots)
-        )
-
-
-def _is_real(slot: Any) -> bool:
-    """An output that takes no gradient gets a slot that looks like a CPU scalar."""
-    return bool(slot.is_nested_tensor or len(slot.shape) > 0 or slot.device.type != "cpu")
+        found: list[tuple[TensorSpec | None, ...] | None] = []
+        single = self._single
+        for index, node in enumerate(nodes):
+            slots = node._input_metadata
+            if len(slots) == 1:
+                found.append(single(slots[0]))
+                continue
+            specs: list[TensorSpec | None] = []
+            for number, slot in enumerate(slots):
+                (spec,) = single(slot)
+                # An output that takes no gradient gets a slot that looks like a CPU scalar.
+                is_real = spec.shape != () or spec.device != "cpu" or (index, number) in fed()
+                specs.append(spec if is_real else None)
+            found.append(tuple(specs))
+        return found
 
 
 def runs_user_code(tensor: Tensor) -> bool:

@@ -138,7 +138,7 @@ class _Nodes(Sequence[Node]):
         return "[" + ",\n ".join(shown + rest) + "]"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SavedStorage:
     """One storage that the graph kept for backward, however many nodes share it."""
 

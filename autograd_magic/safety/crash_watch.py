@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Sequence
-from threading import get_native_id
+from threading import get_ident, get_native_id
 
 from ..capture.described import DescribedPass
 from ..capture.environment import environment
@@ -101,23 +101,23 @@ class _NodeWatch(PassWatcher):
         self._blocks = _node_blocks(described.columns)
         self._begun = 0
         self._states: dict[int, int] = {}
-        """Where each thread's state is, by native id."""
+        """Where each thread's state is, by `get_ident()`."""
         self._before: dict[int, bytes] = {}
         """What each slot said before this pass: in a nested pass, the node that started it."""
         self.before_node, self.after_node = self._node_begins, self._node_ends
 
     def _meet_thread(self, index: int) -> int:
-        native_id = get_native_id()
-        slot = self._writer.known_slot(native_id) or self._writer.new_slot(
+        ident = get_ident()
+        slot = self._writer.known_slot(get_native_id()) or self._writer.new_slot(
             this_thread(device=device_of(self._columns.gradients[index]), depth=self._depth)
         )
-        self._before[native_id] = self._memory[slot + layout.STATE_AT : slot + layout.SLOT_BYTES]
-        return self._states.setdefault(native_id, slot + layout.STATE_AT)
+        self._before[ident] = self._memory[slot + layout.STATE_AT : slot + layout.SLOT_BYTES]
+        return self._states.setdefault(ident, slot + layout.STATE_AT)
 
     def _node_begins(self, index: int, gradients: Gradients) -> None:
         memory, blocks = self._memory, self._blocks
         if not memory.closed:  # A pass on another thread can outlast its cell.
-            state = self._states.get(get_native_id()) or self._meet_thread(index)
+            state = self._states.get(get_ident()) or self._meet_thread(index)
             start, block = state + _NODE_AFTER_STATE, blocks[index]
             memory[start : start + len(block)] = block
             self._begun += 1
@@ -127,10 +127,10 @@ class _NodeWatch(PassWatcher):
 
     def _node_ends(self, index: int, gradients: Gradients) -> None:
         if not self._memory.closed:
-            self._memory[self._states[get_native_id()] + layout.IN_NODE_OFFSET] = False
+            self._memory[self._states[get_ident()] + layout.IN_NODE_OFFSET] = False
 
     def finish(self, error: BaseException | None) -> None:
-        for native_id, earlier in list(self._before.items()) if not self._memory.closed else ():
+        for ident, earlier in list(self._before.items()) if not self._memory.closed else ():
             # The caller's phase has moved on already, and only its node is ours to put back.
-            keep, start = native_id == get_native_id(), self._states[native_id]
+            keep, start = ident == get_ident(), self._states[ident]
             self._memory[start + keep : start + len(earlier)] = earlier[keep:]

@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from threading import get_native_id
+from threading import get_ident, get_native_id
 
 import torch
 
 from ..capture.described import DescribedPass
 from ..engine import device_threads
+from ..engine.anomalies import AnomalyPause
 from ..engine.gradients import (
     RetainingTensors,
     may_write_gradients_early,
@@ -48,6 +49,7 @@ class _Nest:
         self.caller = described.live.caller
         self.is_native = described.live.call.native_caller is not None
         self.undo = UndoLog(may_copy)
+        self.anomaly_pause = AnomalyPause()
         update = running_update(described.caller)
         self.in_closure = update is not None and takes_closure(update[0])
         # With no frame of ours around a native pass, we could not wait for its other threads.
@@ -83,6 +85,7 @@ class GuardedPass(PassWatcher):
         self.begun = 0
         self.current: dict[int, int] = {}
         """The node that each thread is in, by native id."""
+        self._native_ids = live.native_ids
         self._account = ""
         self._failed = False
         self._main_thread = threading.main_thread().native_id
@@ -96,6 +99,7 @@ class GuardedPass(PassWatcher):
     def _prepare(self, described: DescribedPass) -> None:
         nest, live, retaining = self._nest, self._live, self._surroundings.retaining
         nest.passes_begun += 1
+        nest.undo.note_pass(self._leaves.values())
         nest.devices |= described.threaded_devices
         if live.graph.edges and None in self._columns.location:
             retaining.search_memory()
@@ -115,7 +119,7 @@ class GuardedPass(PassWatcher):
         return self._nest.undo.gap
 
     def _node_begins(self, index: int, gradients: Gradients) -> None:
-        native_id = get_native_id()
+        native_id = self._native_ids[get_ident()]
         if native_id != self._main_thread and self._wakeup is not None:
             self._wakeup.poll_if_due()  # The main thread is waiting, and runs no signal handler.
         if (requests.pending or self._nest.request) and self._must_stop():
@@ -127,7 +131,7 @@ class GuardedPass(PassWatcher):
             self._nest.undo.note_leaf(self._leaves[index], self._in_place)
 
     def _node_ends(self, index: int, gradients: Gradients) -> None:
-        self.current.pop(get_native_id(), None)
+        self.current.pop(self._native_ids[get_ident()], None)
 
     def _must_stop(self) -> bool:
         nest = self._nest
@@ -152,6 +156,7 @@ class GuardedPass(PassWatcher):
 
     def stop_at(self, index: int | None, position: int) -> None:
         self._note_where(index, position)
+        self._nest.anomaly_pause.begin()
         raise PassStopped
 
     def _note_where(self, index: int | None, position: int) -> None:
@@ -227,6 +232,7 @@ class GuardedPass(PassWatcher):
                 raise PassStopped from None  # On a pool thread it has become a SystemError.
             return
         nest.undo.clear()
+        nest.anomaly_pause.end()
         if self._wakeup and self._has_armed:
             self._wakeup.disarm()
         request = nest.request

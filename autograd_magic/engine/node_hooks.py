@@ -1,0 +1,69 @@
+"""Puts a pair of hooks on each node of a graph, at a third of the usual cost.
+
+Torch keeps a node's Python hooks in a dictionary, which it asks `Function._register_hook` to fill.
+Most of that call goes on a `RemovableHandle`, where the dictionary itself is all that we need.
+"""
+
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any
+
+from torch.autograd import Function
+
+from .compiled import never_compiled
+from .graph import RawNode
+from .patches import Patches
+
+Hook = Callable[..., None]
+"""Takes the node's index before torch's own arguments."""
+
+
+class _Hooks(dict[object, Hook]):
+    """A handle to a hook that the user adds later needs a weak reference to this."""
+
+    __slots__ = ("__weakref__",)
+
+
+def register_without_handles(patches: Patches) -> None:
+    usual: Any = Function._register_hook
+
+    @never_compiled
+    def register(hooks: _Hooks | None, hook: Any) -> Any:
+        if type(hook) is not MethodType or type(hook.__self__) is not int:
+            return usual(hooks, hook)
+        if hooks is None:
+            hooks = _Hooks()
+        hooks[hook.__func__] = hook
+        return hooks, hooks
+
+    patches.set(Function, "_register_hook", staticmethod(register))
+
+
+class NodeHooks:
+    def __init__(self, before: Hook, after: Hook) -> None:
+        self._hooks = before, after
+        self._registered: list[Any] = []
+
+    def attach(self, nodes: Sequence[RawNode]) -> None:
+        keep, (before, after) = self._registered.append, self._hooks
+        for index, node in enumerate(nodes):
+            keep(node.register_prehook(MethodType(before, index)))
+            keep(node.register_hook(MethodType(after, index)))
+
+    def remove(self) -> None:
+        registered, self._registered = self._registered, []
+        before, after = self._hooks
+        for hooks in registered:
+            if not isinstance(hooks, dict):
+                hooks.remove()  # Another thread ended the recording, and torch gave a handle.
+            elif hooks.pop(before, None) is None:
+                del hooks[after]
+
+    def have_company(self) -> bool:
+        """Whether any of the nodes has a hook of the user's."""
+        return any(
+            not str(getattr(hook, "__module__", "")).startswith(f"{__package__}.")
+            for hooks in self._registered
+            if isinstance(hooks, dict) and len(hooks) > 1
+            for hook in list(hooks.values())
+        )
