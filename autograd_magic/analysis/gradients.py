@@ -22,7 +22,7 @@ def named_leaves(run: Pass, order: list[int]) -> dict[str, int]:
 
 
 def norm_history(trace: TraceData) -> dict[str, dict[int, float | None]]:
-    """Each named leaf's norm, by the index of each pass that ran it.
+    """Each named leaf's norm, by the number of each pass that ran it.
 
     Of very many passes it takes an even sample, and the first in which a norm was not finite.
     """
@@ -35,7 +35,7 @@ def norm_history(trace: TraceData) -> dict[str, dict[int, float | None]]:
         run = trace.passes[at]
         for name, index in named_leaves(run, flow_order(run)).items():
             if run.columns.ran[index] and run.columns.parameter[index]:
-                history.setdefault(name, {})[at] = run.columns.grad_norm[index]
+                history.setdefault(name, {})[run.number] = run.columns.grad_norm[index]
     return history
 
 

@@ -1,12 +1,13 @@
 """What a timeline needs: which threads worked, and how deeply each pass is nested."""
 
 from ..model import Handoff, Pass, Thread, TraceData
+from .columns import tally
 
 
 def working_threads(trace: TraceData) -> list[Thread]:
     """Callers first, then the threads that ran nodes for them, by name."""
     callers = [run.thread for run in trace.passes] + [phase.thread for phase in trace.phases]
-    workers = {thread for run in trace.passes for thread in set(run.columns.thread) if thread}
+    workers = {thread for run in trace.passes for thread in tally(run.columns.thread) if thread}
     by_name = sorted(workers, key=lambda thread: (thread.name, thread.native_id))
     return list(dict.fromkeys(callers + by_name))
 

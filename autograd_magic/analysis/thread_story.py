@@ -2,15 +2,20 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 
-from ..model import Thread, TraceData
+from ..model import Pass, TensorSpec, Thread, TraceData
+from ..model.passes import device_of
 from ..model.words import counted
+from .columns import tally
 
 
 @dataclass
 class _Work:
     passes: int = 0
     nested_passes: int = 0
+    unrecorded_passes: int = 0
     nodes: Counter[str] = field(default_factory=Counter)
     """By device."""
     for_others: int = 0
@@ -25,12 +30,22 @@ def _work(trace: TraceData) -> dict[Thread, _Work]:
         caller = work.setdefault(run.thread, _Work())
         caller.passes += run.parent is None
         caller.nested_passes += run.parent is not None
-        for node in run.nodes:
-            if node.thread is not None:
-                done = work.setdefault(node.thread, _Work())
-                done.nodes[node.device or "an unknown device"] += 1
-                done.for_others += node.thread != run.thread
+        caller.unrecorded_passes += not run.nodes
+        for thread, specs in _gradients_by_thread(run).items():
+            done = work.setdefault(thread, _Work())
+            for gradients, count in tally(specs).items():
+                done.nodes[device_of(gradients) or "an unknown device"] += count
+            done.for_others += len(specs) * (thread != run.thread)
     return work
+
+
+def _gradients_by_thread(run: Pass) -> dict[Thread, list[tuple[TensorSpec | None, ...] | None]]:
+    found: dict[Thread, list[tuple[TensorSpec | None, ...] | None]] = {}
+    pairs = zip(run.columns.thread, run.columns.gradients, strict=True)
+    for thread, stretch in groupby(pairs, itemgetter(0)):
+        if thread is not None:
+            found.setdefault(thread, []).extend(map(itemgetter(1), stretch))
+    return found
 
 
 def _devices(work: _Work) -> str:
@@ -49,7 +64,8 @@ def thread_activity(trace: TraceData) -> dict[Thread, str]:
             "optimizer" if "optimizer" in work.phases else "",
         ]
         if any(parts):
-            activity[thread] = ", ".join(filter(None, parts))
+            scope = " (of the passes kept)" if trace.dropped else ""
+            activity[thread] = ", ".join(filter(None, parts)) + scope
     return activity
 
 
@@ -72,7 +88,7 @@ def _sentence(thread: Thread, work: _Work) -> str | None:
         )
     called = f"{thread.name} called {counted(work.passes, 'pass')}"
     if not work.nodes:
-        return f"{called} and ran no node itself."
+        return f"{called}." if work.unrecorded_passes else f"{called} and ran no node itself."
     why = "the engine runs these on the thread that calls it"
     if any(not device.startswith(("cpu", "meta", "lazy")) for device in work.nodes):
         why = "with the engine's threads switched off, device nodes stay with the caller too"
@@ -87,8 +103,15 @@ def explain_threads(trace: TraceData) -> list[str]:
             f"{counted(nested, 'pass')} started inside a node of another, which waited for it."
         )
     crossings = sum(h.kind == "gradient" for run in trace.passes for h in run.handoffs)
+    unrecorded = sum(done.unrecorded_passes for done in work.values())
     if crossings:
         sentences.append(f"{counted(crossings, 'gradient')} went from one thread to another.")
-    elif trace.passes and not any(done.for_others for done in work.values()):
+    elif trace.passes and not unrecorded and not any(done.for_others for done in work.values()):
         sentences.append("No work was handed to another thread.")
+    if unrecorded:
+        sentences.append(
+            f"Which threads ran the nodes of {counted(unrecorded, 'pass')} is unknown."
+        )
+    if trace.dropped:
+        sentences.insert(0, "This tells only of the passes that were kept.")
     return sentences

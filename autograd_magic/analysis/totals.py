@@ -36,8 +36,11 @@ def total_of(run: Pass, nodes: Sequence[int]) -> Total:
 
 def _rows_by(keys: Iterable[Key]) -> dict[Key, list[int]]:
     rows: dict[Key, list[int]] = defaultdict(list)
+    last: object = rows
     for index, key in enumerate(keys):
-        rows[key].append(index)
+        if key is not last:  # Neighbours mostly share a key, and a location's hash is slow.
+            last, its_rows = key, rows[key]
+        its_rows.append(index)
     return rows
 
 

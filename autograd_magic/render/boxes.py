@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..analysis.columns import tally
 from ..analysis.folding import Folding
 from ..analysis.gradients import has_nonfinite_norm
 from ..analysis.groups import Group, Item
@@ -38,7 +39,7 @@ def main_pass(trace: TraceData) -> Pass:
     blamed = trace.findings[0] if trace.findings else None
 
     def interest(run: Pass) -> tuple[bool, bool, bool, int]:
-        has_the_line = blamed is not None and blamed.location in set(run.columns.location)
+        has_the_line = blamed is not None and blamed.location in tally(run.columns.location)
         overflowed = blamed is not None and has_nonfinite_norm(run)
         return has_the_line, overflowed, run.parent is None, len(run.nodes)
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ..analysis.gaps import gaps
 from ..analysis.ops import node_name
 from ..model import Node, Pass, TraceData
 from . import summary, words
@@ -15,9 +16,10 @@ def _quoted(*lines: str | None) -> str:
 
 def as_dot(trace: TraceData) -> str:
     numbers = {run: number for number, run in enumerate(trace.passes)}
+    title = _quoted(summary.headline(trace, measured=True), *map(summary.gap_label, gaps(trace)))
     lines = [
         "digraph backward {",
-        f"label={_quoted(summary.headline(trace, measured=True))}; labelloc=t; fontname=Helvetica;",
+        f"label={title}; labelloc=t; fontname=Helvetica;",
         "node [shape=box, style=rounded, fontname=Helvetica, fontsize=10];",
         "edge [fontname=Helvetica, fontsize=8];",
     ]
@@ -37,7 +39,9 @@ def _one_pass(run: Pass, prefix: str, trace: TraceData) -> Iterator[str]:
         label = _label(node, trace)
         modules[node.module].append(f"{prefix}n{node.index} [label={label}{stopped}{idle}];")
     yield f"subgraph cluster_{prefix} {{"
-    yield f"label={_quoted(f'{summary.pass_label(run, trace)}: {run.status}')};"
+    yield f"label={_quoted(f'{summary.numbered_label(run, trace)}, {run.status}')};"
+    if not run.nodes:  # Graphviz leaves out a cluster with nothing in it.
+        yield f"{prefix} [shape=plaintext, label={_quoted(summary.NOT_RECORDED)}];"
     yield from modules.pop(None, [])
     for number, (module, nodes) in enumerate(modules.items()):
         yield f"subgraph cluster_{prefix}m{number} {{ label={_quoted(module)}; color=gray;"

@@ -8,7 +8,6 @@ from importlib.resources import files
 from typing import Any
 
 from ..model import TraceData
-from .boxes import main_pass
 from .payload import packed, payload
 from .payload.document import Documents
 from .static_html import static_html
@@ -44,8 +43,7 @@ def _packed_viewer() -> tuple[str, str]:
 
 
 def fallback_html(documents: Documents, view: str | None) -> str:
-    trace = documents.trace
-    return static_html(trace, documents.folding(main_pass(trace)) if trace.passes else None, view)
+    return static_html(documents.trace, documents.main_folding(), view)
 
 
 def viewer_html(content: dict[str, Any], fallback: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
+from ..analysis.gaps import gaps
 from ..analysis.lanes import end_of, handoff_times, working_threads
 from ..analysis.ops import node_name
 from ..model import Node, Pass, Thread, TraceData
@@ -24,6 +25,7 @@ def as_perfetto(trace: TraceData) -> str:
     flow_ids = count(1)
     for run in trace.passes:
         events += [*_slices(run, trace), *_flows(run, flow_ids)]
+    events += _gaps(trace)
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}, allow_nan=False) + "\n"
 
 
@@ -39,7 +41,7 @@ def _slice(category: str, name: str, thread: Thread, start: int, end: int, args:
 
 def _slices(run: Pass, trace: TraceData) -> Iterator[Event]:
     last = end_of(run)
-    about = {"status": run.status, "outcome": summary.outcome(run, trace)}
+    about = {"number": run.number, "status": run.status, "outcome": summary.outcome(run, trace)}
     yield _slice("pass", summary.pass_label(run, trace), run.thread, run.start_ns, last, about)
     for node in run.nodes:
         if node.thread is not None and node.start_ns is not None:
@@ -47,6 +49,14 @@ def _slices(run: Pass, trace: TraceData) -> Iterator[Event]:
             yield _slice("node", node_name(node.name), node.thread, start, end, _about(node, trace))
     if run.status != "completed":
         yield _event("i", run.status, run.thread, last, s="p")
+
+
+def _gaps(trace: TraceData) -> Iterator[Event]:
+    """On a track of their own, since their threads are unknown."""
+    for gap in gaps(trace):
+        track = {"cat": "dropped", "name": summary.gap_label(gap), "pid": 1, "id": f"g{gap.first}"}
+        yield {"ph": "b", "ts": gap.start_ns / 1000, **track}
+        yield {"ph": "e", "ts": gap.end_ns / 1000, **track}
 
 
 def _about(node: Node, trace: TraceData) -> Event:

@@ -21,7 +21,7 @@ _LEFT = 'style="text-align:left"'
 
 
 def static_html(trace: TraceData, folding: Folding | None, view: str | None = None) -> str:
-    """`folding` is that of the pass to draw, if there is one."""
+    """`folding` is that of the pass to draw, unless there is none or it is too large."""
     outcomes = {
         f"{summary.pass_label(run, trace)}. {outcome}": None
         for run in trace.passes
@@ -33,7 +33,11 @@ def static_html(trace: TraceData, folding: Folding | None, view: str | None = No
         *map(_paragraph, [*islice(outcomes, _MOST_LISTED), *summary.remarks(trace)]),
     ]
     if folding is not None:
-        parts += [*_pictures(trace, folding, view), _slowest_lines(trace)]
+        parts += _pictures(trace, folding, view)
+    elif trace.passes:
+        parts.append(_paragraph(f"The graph is too large to draw here. {summary.SEE_ALL}"))
+    if any(run.nodes for run in trace.passes):
+        parts.append(_slowest_lines(trace))
     # The classes keep MathJax from reading a "$" in the user's code as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
@@ -66,7 +70,11 @@ def _pictures(trace: TraceData, folding: Folding, view: str | None) -> Iterator[
     from .plots.graph import draw_graph
     from .plots.timeline import draw_timeline
 
-    graph = _picture(lambda: draw_graph(folding), "The backward graph, folded by module")
+    graph = _paragraph(summary.NOT_RECORDED)
+    if folding.order:
+        graph = _picture(lambda: draw_graph(folding), "The backward graph, folded by module")
+    if len(trace.passes) > 1:
+        graph = _paragraph(summary.numbered_label(folding.run, trace)) + graph
     timeline = _picture(lambda: draw_timeline(trace), "What each thread ran, over time")
     if view == "timeline":
         yield from [timeline, *map(_paragraph, explain_threads(trace)), graph]

@@ -1,19 +1,24 @@
 """The sentences that head every display of a trace."""
 
+from ..analysis.columns import tally
+from ..analysis.gaps import dropped_count
 from ..analysis.totals import known_sum
-from ..model import Pass, Thread, TraceData
+from ..model import DroppedPasses, Pass, Thread, TraceData
 from . import words
 
 NO_BACKWARD = "No backward pass ran, so there is no graph to show."
+SEE_ALL = 'For all of it, add --save trace.html to the magic, or call trace.save("trace.html").'
+NOT_RECORDED = "This pass's graph was not recorded."
 
 
 def devices_of(passes: list[Pass]) -> list[str]:
-    distinct = {specs for run in passes for specs in set(run.columns.gradients) if specs}
+    distinct = {specs for run in passes for specs in tally(run.columns.gradients) if specs}
     return sorted({spec.device for specs in distinct for spec in specs if spec})
 
 
 def threads_of(passes: list[Pass]) -> set[Thread]:
-    return {thread for run in passes for thread in {run.thread, *run.columns.thread} if thread}
+    workers = {thread for run in passes for thread in tally(run.columns.thread) if thread}
+    return workers | {run.thread for run in passes}
 
 
 def headline(trace: TraceData, *, measured: bool) -> str:
@@ -21,14 +26,19 @@ def headline(trace: TraceData, *, measured: bool) -> str:
     passes = trace.passes
     if not passes:
         return NO_BACKWARD
-    parts = [
-        words.counted(len(passes), "backward pass"),
-        words.counted(sum(len(run.nodes) for run in passes), "node"),
-    ]
+    calls = words.counted(len(passes) + dropped_count(trace), "backward pass")
+    recorded = [run for run in passes if run.nodes]
+    if not recorded:
+        return f"{calls} · graph not recorded"
+    nodes = words.counted(sum(len(run.nodes) for run in passes), "node")
+    is_partial = bool(trace.dropped) or len(recorded) < len(passes)
+    parts = [calls, f"{len(recorded):,} kept in full: {nodes}" if is_partial else nodes]
     if measured:
         parts += [*_costs(passes), words.counted(len(threads_of(passes)), "thread")]
     if devices := devices_of(passes):
         parts.append(", ".join(map(words.device, devices)))
+    if rank := trace.environment.get("rank"):
+        parts.append(f"rank {rank}")
     return " · ".join(parts)
 
 
@@ -49,6 +59,21 @@ def pass_label(run: Pass, trace: TraceData) -> str:
     call = "backward()" if run.kind == "backward" else "autograd.grad()"
     where = f" at {words.place(run.location, trace)}" if run.location else ""
     return f"{'nested ' * (run.parent is not None)}{call}{where}"
+
+
+def numbered_label(run: Pass, trace: TraceData) -> str:
+    return f"Pass {run.number:,}: {pass_label(run, trace)}"
+
+
+def gap_label(gap: DroppedPasses) -> str:
+    """What is known of passes that were not kept."""
+    span = f"Pass {gap.first:,}" if gap.count == 1 else f"Passes {gap.first:,} to {gap.last:,}"
+    facts = [
+        f"{span}: not kept",
+        f"{gap.unfinished:,} did not complete" if gap.unfinished else "",
+        f"{gap.nonfinite:,} gave a leaf NaN or Inf" if gap.nonfinite else "",
+    ]
+    return ", ".join(filter(None, facts))
 
 
 def outcome(run: Pass, trace: TraceData) -> str | None:

@@ -19,16 +19,17 @@ def as_dataframe(trace: TraceData) -> Any:
 
     rows = [
         (
-            number,
+            index,
+            run.number,
             node.index,
             *(getattr(node, name) for name in _AS_RECORDED),
             node.thread and node.thread.name,
             *((at.file, at.line, at.text) if (at := node.location) else (None, None, None)),
         )
-        for number, run in enumerate(trace.passes)
+        for index, run in enumerate(trace.passes)
         for node in run.nodes
     ]
-    names = ["pass_index", "node", *_AS_RECORDED, "thread", "file", "line", "code"]
+    names = ["pass_index", "pass_number", "node", *_AS_RECORDED, "thread", "file", "line", "code"]
     frame = pd.DataFrame(rows, columns=names)
     # pandas writes both as NaN, and a NaN gradient must not be taken for an unmeasured one.
     frame["grad_is_nan"] = [

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
+from ..analysis.columns import tally
 from ..analysis.fingerprint import fingerprint
+from ..analysis.gaps import gaps
 from ..analysis.ops import op_name
 from ..analysis.thread_story import explain_threads
 from ..analysis.totals import line_totals
@@ -20,7 +22,7 @@ def as_text(trace: TraceData, *, view: str | None = None, measured: bool = False
     sections = [
         [summary.headline(trace, measured=measured)],
         *(list(_finding(finding, trace)) for finding in trace.findings),
-        list(_passes(trace)),
+        [*_passes(trace), *map(summary.gap_label, gaps(trace)[:_MOST_PASSES])],
         list(_slowest_lines(trace) if measured else _busiest_lines(trace)),
         explain_threads(trace) if view == "timeline" else [],
         summary.remarks(trace),
@@ -56,10 +58,13 @@ def _passes(trace: TraceData) -> Iterator[str]:
 
 
 def _one_pass(run: Pass, trace: TraceData) -> tuple[str, ...]:
+    if not run.nodes:
+        first = f"{summary.pass_label(run, trace)}: {run.status}, graph not recorded"
+        return (first, f"  {outcome}") if (outcome := summary.outcome(run, trace)) else (first,)
     ops = Counter(map(op_name, run.columns.name))
     commonest = sorted(ops.items(), key=lambda entry: (-entry[1], entry[0]))
     parameters = [name for name in run.columns.parameter if name]
-    threads = sorted({words.thread_role(thread) for thread in set(run.columns.thread) if thread})
+    threads = sorted({words.thread_role(thread) for thread in tally(run.columns.thread) if thread})
     size = f"{words.counted(len(run.nodes), 'node')}, {words.counted(len(run.edges), 'edge')}"
     details = [
         summary.outcome(run, trace),
@@ -80,7 +85,7 @@ def _listed(label: str, items: list[str], most: int = _MOST_LISTED) -> str | Non
 
 
 def _busiest_lines(trace: TraceData) -> Iterator[str]:
-    nodes = Counter(line for run in trace.passes for line in run.columns.location)
+    nodes = tally([line for run in trace.passes for line in run.columns.location])
     ranked = sorted((-count, _quoted(line, trace)) for line, count in nodes.items())
     if ranked:
         yield "Lines with the most nodes:"

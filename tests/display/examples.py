@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import copy
 import gzip
 import json
 from functools import cache
@@ -11,6 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import autograd_magic as am
+from autograd_magic.model import NodeColumns
 from benchmarks.workloads import WORKLOADS
 
 AWKWARD = '</script><img src=x onerror="ran=1"> $\\frac{$ "q" ``` 模型'
@@ -91,6 +93,36 @@ def long_chain(ops):
             y = (y * 1.01).tanh()
         y.sum().backward()
     return recording.trace
+
+
+LONG_LOOP_GAPS = [
+    "Passes 101 to 7,308: not kept",
+    "Passes 7,311 to 9,900: not kept, 2,590 gave a leaf NaN or Inf",
+]
+
+
+@cache
+def long_loop():
+    """The gradient is NaN from step 7,310 on."""
+    w = torch.ones(3, requires_grad=True)
+    optimizer = torch.optim.SGD([w], lr=1e-4)
+    with am.record() as recording:
+        for step in range(1, 10_001):
+            optimizer.zero_grad()
+            (w * (step != 7_310)).sqrt().sum().backward()
+            optimizer.step()
+    return recording.trace
+
+
+@cache
+def unrecorded():
+    """As a pass past the node limit arrives."""
+    trace = copy.deepcopy(five_nodes())
+    (run,) = trace.passes
+    run.columns, run.saved, run.edge_values = NodeColumns.unmeasured([]), None, None
+    run.edges, run.edge_slots, run.roots = [], [], []
+    trace.notices.append("The graph is too large to record.")
+    return trace
 
 
 @cache

@@ -16,6 +16,7 @@ TRACES = {
     "failed": examples.failed,
     "nested": examples.checkpointed_steps,
     "awkward names": examples.awkward_names,
+    "unrecorded": examples.unrecorded,
     "no backward": examples.no_backward,
 }
 
@@ -70,6 +71,27 @@ def test_perfetto_flows_join_slices_on_different_threads(two_devices, tmp_path):
             assert any(
                 s["tid"] == at["tid"] and 0 <= at["ts"] - s["ts"] <= s["dur"] for s in slices
             )
+
+
+@pytest.mark.parametrize("suffix", [".md", ".dot", ".perfetto.json"])
+def test_a_long_loop_says_what_was_dropped(suffix, tmp_path):
+    text = saved(examples.long_loop(), tmp_path, suffix).decode()
+    assert all(gap in text for gap in examples.LONG_LOOP_GAPS)
+    expected = {
+        ".md": "10,000 backward passes · 202 kept in full: 808 nodes",
+        ".dot": "Pass 7,310: backward()",
+        ".perfetto.json": '"number": 7310',
+    }
+    assert expected[suffix] in text
+
+
+def test_a_long_loop_in_the_dataframe_and_the_timeline():
+    trace = examples.long_loop()
+    frame = trace.to_dataframe()
+    first_nan = frame[frame.grad_is_nan].iloc[0]
+    assert (first_nan.pass_index, first_nan.pass_number) == (101, 7310)
+    legend = trace.plot.timeline().axes[0].get_legend()
+    assert "9,798 passes not kept" in [text.get_text() for text in legend.get_texts()]
 
 
 def test_the_dataframe_tells_nan_from_unmeasured():

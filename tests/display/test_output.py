@@ -10,6 +10,7 @@ import torch
 
 import autograd_magic as am
 from autograd_magic.render.output import MIME_TYPE, notebook_output
+from autograd_magic.render.payload import document
 from tests.display import examples
 from tests.support.kernel import ROOT
 
@@ -90,33 +91,49 @@ def test_a_terminal_gets_text_with_times_and_no_matplotlib(tmp_path):
     assert output.endswith("False\n")
 
 
-def many_passes():
-    weights = [torch.ones(2, requires_grad=True) for _ in range(5)]
-    with am.record() as recording:
-        for _ in range(2500):
-            sum(weights).sum().backward()
-    return recording.trace
-
-
 def test_a_huge_graph_gives_a_folded_summary_with_exact_totals():
     trace = examples.long_chain(54_000)
     data = notebook_output(trace, None)
-    document = examples.document_in(data[MIME_TYPE])
-    nodes = document["passes"][0]["nodes"]
+    content = examples.document_in(data[MIME_TYPE])
+    nodes = content["passes"][0]["nodes"]
     assert len(json.dumps(data)) < 2_000_000
-    assert 'trace.save("trace.html")' in document["reduced"]
+    assert 'trace.save("trace.html")' in content["reduced"]
     assert sum(nodes["count"]) == len(trace.passes[0].nodes) > len(nodes["count"])
     assert sum(nodes["host"]) == sum(trace.passes[0].columns.duration_ns)
 
 
-def test_of_very_many_passes_the_first_and_last_are_kept():
-    trace = many_passes()
-    data = notebook_output(trace, None)
-    document = examples.document_in(data[MIME_TYPE])
-    kept = [run["index"] for run in document["passes"]]
+def test_a_graph_too_large_to_draw_is_never_folded(monkeypatch):
+    monkeypatch.setattr(document, "MOST_NODES_DRAWN", 50_000)
+    monkeypatch.setattr(document, "Folding", lambda run: pytest.fail("It was folded."))
+    data = notebook_output(examples.long_chain(54_000), None)
+    assert "too large to draw" in data["text/html"] and "Slowest lines" in data["text/html"]
+    assert "totals but no graph for 1 pass" in examples.document_in(data[MIME_TYPE])["reduced"]
+
+
+def test_of_many_large_passes_the_first_and_last_are_embedded():
+    with am.record(light=True) as recording:
+        for _ in range(150):
+            sum(torch.ones(2, requires_grad=True) for _ in range(165)).sum().backward()
+    data = notebook_output(recording.trace, None)
+    content = examples.document_in(data[MIME_TYPE])
+    kept = [run["number"] for run in content["passes"]]
     assert len(json.dumps(data)) < 2_000_000
-    assert (kept[0], kept[-1]) == (0, len(trace.passes) - 1)
-    assert len(kept) == len(trace.passes) or f"{len(kept):,} of the" in document["reduced"]
+    assert (kept[0], kept[-1]) == (1, 150)
+    assert f"{len(kept):,} of the 150 passes" in content["reduced"]
+
+
+def test_a_long_loop_is_small_and_names_the_pass_that_it_draws():
+    data = notebook_output(examples.long_loop(), "timeline")
+    assert len(json.dumps(data)) < 400_000
+    assert "Pass 7,310: backward()" in data["text/html"]
+    assert "only of the passes that were kept" in data["text/plain"]
+
+
+def test_a_pass_that_was_not_recorded_claims_nothing():
+    data = notebook_output(examples.unrecorded(), "timeline")
+    for form in (data["text/plain"], re.sub("<[^>]*>", "", data["text/html"].split("<script")[0])):
+        assert "1 backward pass · graph not recorded" in form
+        assert not re.search(r"\b0 nodes|ran no node|No work", form)
 
 
 def test_names_stay_text_in_the_html():

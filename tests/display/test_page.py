@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import autograd_magic as am
 from autograd_magic.render.output import MIME_TYPE, VIEWS, notebook_output, viewer_html
+from autograd_magic.render.payload import document
 from tests.display import examples
 from tests.display.browser import READY, button, heading, new_page, tab
 
@@ -213,6 +214,41 @@ def test_without_scripts_the_pictures_remain(visit):
 def test_a_folded_summary_says_so_and_its_views_work(visit):
     page = visit(notebook_output(examples.long_chain(54_000), None)["text/html"])
     expect(page.locator("header")).to_contain_text("folded summary")
+    look_at_every_view(page)
+
+
+def test_a_long_loop_goes_by_pass_numbers_and_shows_what_was_dropped(visit):
+    page = visit(examples.long_loop())
+    picker = page.get_by_label("Pass", exact=True)
+    expect(picker.locator("option:checked")).to_contain_text("Pass 7,310: backward()")
+    expect(picker.locator("option:disabled")).to_have_text(examples.LONG_LOOP_GAPS)
+    tab(page, "Timeline")
+    expect(page.locator(".span.unseen title")).to_have_text(examples.LONG_LOOP_GAPS)
+    tab(page, "Gradients")
+    button(page, "Across passes").click()
+    expect(page.locator("svg .stretch")).to_have_count(len(examples.long_loop().dropped))
+    assert page.locator(".series path").get_attribute("d").count("M") == 2
+    page.locator("circle", has_text="pass 10,000:").click()
+    expect(picker.locator("option:checked")).to_contain_text("Pass 10,000:")
+    look_at_every_view(page)
+
+
+def test_a_pass_that_was_not_recorded_is_not_shown_as_empty(visit):
+    page = visit(examples.unrecorded())
+    for view in ("Graph", "Gradients", "Memory", "Nodes", "Replay"):
+        tab(page, view)
+        expect(page.locator(".empty")).to_have_text("This pass's graph was not recorded.")
+        expect(page.locator(".viewer")).not_to_contain_text(re.compile(r"\b0 (nodes|B|ns)"))
+    look_at_every_view(page)
+
+
+def test_a_pass_too_large_to_draw_keeps_its_totals(visit, monkeypatch):
+    monkeypatch.setattr(document, "MOST_NODES_DRAWN", 50_000)
+    page = visit(notebook_output(examples.long_chain(54_000), None)["text/html"])
+    expect(page.locator(".empty")).to_contain_text("54,002 nodes, too many to draw")
+    expect(page.locator("aside")).to_contain_text("TanhBackward0")
+    tab(page, "Nodes")
+    expect(page.locator("tr", has_text="TanhBackward0")).to_contain_text("27,000")
     look_at_every_view(page)
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.capabilities import unexpected
+
 SET_UP = """
 from benchmarks import workloads
 from tests.support.capabilities import unexpected

@@ -5,17 +5,21 @@ from functools import cache
 from itertools import islice
 
 from ...analysis.folding import Folding
+from ...analysis.gaps import gaps
 from ...analysis.gradients import norm_history
 from ...analysis.lanes import nesting_depths, working_threads
 from ...analysis.thread_story import explain_threads
 from ...analysis.totals import line_totals
-from ...model import Finding, Pass, TraceData
+from ...model import DroppedPasses, Finding, Pass, TraceData
 from ...model.encode import Table
 from .. import summary, words
 from ..boxes import main_pass
 from .one_pass import pass_entry
 from .rows import Rows
 from .tables import Json, Tables, rounded, total_entry
+
+MOST_NODES_DRAWN = 200_000
+"""Folding takes time. A summary draws passes up to this many nodes, and only totals the rest."""
 
 _MOST_LEAVES_IN_HISTORY = 60
 
@@ -37,6 +41,11 @@ class Documents:
         self.trace = trace
         self.folding = cache(Folding)
 
+    def main_folding(self) -> Folding | None:
+        """Of the pass to show first, unless there is none or it is too large to draw."""
+        run = main_pass(self.trace) if self.trace.passes else None
+        return self.folding(run) if run and len(run.nodes) <= MOST_NODES_DRAWN else None
+
     def within(self, budget: Budget | None) -> Json:
         trace, tables = self.trace, Tables()
         most = budget.entries if budget else None
@@ -55,6 +64,8 @@ class Documents:
             "findings": [self._finding(finding, tables) for finding in trace.findings[:most]],
             "lines": [total_entry(tables.locations(line), total) for line, total in lines],
             "history": self._history(),
+            "dropped": [_stretch_entry(stretch) for stretch in trace.dropped],
+            "gaps": [_stretch_entry(gap) for gap in gaps(trace)],
             "phases": [
                 {
                     "kind": phase.kind,
@@ -78,12 +89,18 @@ class Documents:
         unfinished = [run for run in passes if run.status != "completed"]
         ends_first = [run for pair in zip(passes, passes[::-1], strict=True) for run in pair]
         wanted = dict.fromkeys([main_pass(self.trace), *unfinished[-2:], *ends_first])
-        kept = set(islice(wanted, budget.passes))
-        boxes = max(30, budget.boxes // len(kept))
-        return {run: Rows.folded(self.folding(run), boxes) for run in passes if run in kept}
+        kept = list(islice(wanted, budget.passes))
+        boxes, room = max(30, budget.boxes // len(kept)), MOST_NODES_DRAWN
+        rows = {}
+        for run in kept:
+            if len(run.nodes) <= room:
+                rows[run], room = Rows.folded(self.folding(run), boxes), room - len(run.nodes)
+            else:
+                rows[run] = Rows.none_of(run)
+        return {run: rows[run] for run in passes if run in rows}
 
     def _passes(self, rows: dict[Pass, Rows], tables: Tables, most: int | None) -> list[Json]:
-        numbers = {run: number for number, run in enumerate(self.trace.passes)}
+        indexes = {run: index for index, run in enumerate(self.trace.passes)}
         positions = {run: position for position, run in enumerate(rows)}
         depths = nesting_depths(self.trace)
         share = most and max(30, most // max(len(rows), 1))
@@ -91,14 +108,18 @@ class Documents:
         def caller(run: Pass) -> Json | None:
             if run.parent is None or run.parent not in rows or run.parent_node is None:
                 return None
-            return {"pass": positions[run.parent], "row": rows[run.parent].row_of[run.parent_node]}
+            row_of = rows[run.parent].row_of
+            return (
+                {"pass": positions[run.parent], "row": row_of[run.parent_node]} if row_of else None
+            )
 
         return [
             {
-                "index": numbers[run],
+                "index": indexes[run],
+                "number": run.number,
                 "depth": depths[run],
                 "caller": caller(run),
-                **pass_entry(self.trace, its_rows, tables, share),
+                **pass_entry(self.trace, run, its_rows, tables, share),
             }
             for run, its_rows in rows.items()
         ]
@@ -117,12 +138,17 @@ class Documents:
         }
 
     def _history(self) -> Json:
-        series = [entry for entry in norm_history(self.trace).items() if len(entry[1]) > 1]
+        history = norm_history(self.trace) if len(self.trace.passes) > 1 else {}
+        series = [entry for entry in history.items() if len(entry[1]) > 1]
         shown = series[:: len(series) // _MOST_LEAVES_IN_HISTORY + 1]
         return {
             "leafCount": len(series),
             "series": [
-                {"name": name, "passes": list(norms), "norms": rounded(list(norms.values()))}
+                {
+                    "name": name,
+                    "passes": [number - 1 for number in norms],
+                    "norms": rounded(list(norms.values())),
+                }
                 for name, norms in shown
             ],
         }
@@ -167,16 +193,28 @@ class Documents:
         }
 
 
+def _stretch_entry(stretch: DroppedPasses) -> Json:
+    return {
+        "label": summary.gap_label(stretch),
+        "first": stretch.first,
+        "last": stretch.last,
+        "start": stretch.start_ns,
+        "end": stretch.end_ns,
+        "nonfinite": stretch.nonfinite,
+        "least": rounded(stretch.least_grad_norm),
+        "greatest": rounded(stretch.greatest_grad_norm),
+    }
+
+
 def _what_was_left_out(trace: TraceData, rows: dict[Pass, Rows], budget: Budget) -> str:
-    losses = []
+    losses, noun = [], "kept passes" if trace.dropped else "passes"
     if len(rows) < len(trace.passes):
-        losses.append(f"it has {len(rows):,} of the {len(trace.passes):,} passes")
+        losses.append(f"it has {len(rows):,} of the {len(trace.passes):,} {noun}")
+    if undrawn := sum(bool(run.nodes) and not its.items for run, its in rows.items()):
+        losses.append(f"it has totals but no graph for {words.counted(undrawn, 'pass')}")
     if any(its_rows.is_folded for its_rows in rows.values()):
         losses.append("some boxes do not open")
     if not budget.sources:
         losses.append("the source is left out")
     lost = ", ".join(losses) or "long lists are cut short"
-    return (
-        f"To keep the notebook small, this is a folded summary: {lost}. "
-        'For all of it, add --save trace.html to the magic, or call trace.save("trace.html").'
-    )
+    return f"To keep the notebook small, this is a folded summary: {lost}. {summary.SEE_ALL}"

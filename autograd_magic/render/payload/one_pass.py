@@ -9,7 +9,7 @@ from ...analysis.lanes import end_of, handoff_times
 from ...analysis.memory import held_over_time
 from ...analysis.ops import node_name
 from ...analysis.totals import total_of, totals_by
-from ...model import TraceData
+from ...model import Pass, TraceData
 from .. import summary, words
 from .rows import Rows
 from .tables import Json, Tables, differences, total_entry
@@ -17,16 +17,16 @@ from .tables import Json, Tables, differences, total_entry
 _MOST_STORAGES = 200
 
 
-def pass_entry(trace: TraceData, rows: Rows, tables: Tables, most: int | None) -> Json:
-    """`most` bounds each list that grows with the graph."""
-    run, row_of = rows.folding.run, rows.row_of
+def pass_entry(trace: TraceData, run: Pass, rows: Rows, tables: Tables, most: int | None) -> Json:
+    """`most` bounds each list that grows with the graph. With no `rows`, only totals are given."""
+    drawn, row_of = rows.folding.run, rows.row_of
     columns = run.columns
 
     def totals(keys: Any, number: Callable[[Any], int | None]) -> list[Json]:
         ranked = islice(totals_by(run, keys).items(), most)
         return [total_entry(number(key), total) for key, total in ranked]
 
-    largest = sorted(run.saved or (), key=lambda storage: -storage.nbytes)[:_MOST_STORAGES]
+    largest = sorted(drawn.saved or (), key=lambda storage: -storage.nbytes)[:_MOST_STORAGES]
     leaves = named_leaves(run, rows.folding.order)
     short_names = words.without_common_start(list(leaves))
     return {
@@ -40,10 +40,10 @@ def pass_entry(trace: TraceData, rows: Rows, tables: Tables, most: int | None) -
         "duration": run.duration_ns,
         "createGraph": run.create_graph,
         "retainGraph": run.retain_graph,
-        "stoppedAt": None if run.stopped_at is None else row_of[run.stopped_at],
+        "stoppedAt": None if drawn.stopped_at is None else row_of[drawn.stopped_at],
         "folded": rows.is_folded,
         "everyNode": rows.folding.is_tiny,
-        "total": total_entry(None, total_of(run, range(len(row_of)))),
+        "total": total_entry(None, total_of(run, range(len(run.nodes)))),
         "order": differences(dict.fromkeys(row_of[index] for index in rows.folding.order)),
         "nodes": rows.nodes(tables),
         "edges": rows.edges(tables),

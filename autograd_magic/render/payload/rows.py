@@ -9,6 +9,7 @@ from ...analysis.folding import Folding
 from ...analysis.groups import Group, Item
 from ...analysis.ops import LEAF, node_name
 from ...analysis.totals import known_sum
+from ...model import NodeColumns, Pass
 from .tables import Json, Tables, differences, rounded
 
 
@@ -38,6 +39,13 @@ class Rows:
     def complete(cls, folding: Folding) -> "Rows":
         nodes = list(range(len(folding.order)))
         return cls(folding, list(nodes), [[index] for index in nodes], nodes, folding.groups)
+
+    @classmethod
+    def none_of(cls, run: Pass) -> "Rows":
+        """For a pass that is too large to draw."""
+        no_nodes = NodeColumns.unmeasured([])
+        bare = Pass(run.status, run.thread, run.location, run.kind, run.start_ns, None, no_nodes)
+        return cls.complete(Folding(bare))
 
     @classmethod
     def folded(cls, folding: Folding, boxes: int) -> "Rows":

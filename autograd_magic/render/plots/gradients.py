@@ -9,6 +9,7 @@ from ...analysis.gradients import named_leaves
 from ...analysis.order import flow_order
 from ...model import Node, Pass
 from .. import words
+from ..summary import NOT_RECORDED
 from .canvas import BLUE, GREY, LITERAL, ORANGE, RED, legend_above, new_axes, say, tidy
 
 _MOST_LABELS = 30
@@ -36,7 +37,7 @@ def draw_gradients(run: Pass, light: bool, ax: Axes | None = None) -> Axes:
     named = list(named_leaves(run, flow_order(run)).items())[::-1]
     leaves = [run.nodes[index] for _, index in named]
     if not leaves:
-        return say(ax, "This pass has no leaves.")
+        return say(ax, "This pass has no leaves." if run.nodes else NOT_RECORDED)
 
     states = [_state(leaf) for leaf in leaves]
     key: dict[str, Artist] = {}

@@ -13,6 +13,7 @@ from matplotlib.transforms import BboxBase
 from ...analysis.folding import Folding
 from .. import words
 from ..boxes import Arrow, Box, flat_graph
+from ..summary import NOT_RECORDED
 from .canvas import GREY, INK, LITERAL, PINK, RED, WARM, bare_axes, say
 
 # In inches, on a figure of our own.
@@ -33,7 +34,7 @@ class _Spot(NamedTuple):
 def draw_graph(folding: Folding, ax: Axes | None = None) -> Axes:
     boxes, arrows = flat_graph(folding)
     if not boxes:
-        return say(ax or bare_axes(6, 1, (0, 0, 0, 0)), "This pass's graph was not recorded.")
+        return say(ax or bare_axes(6, 1, (0, 0, 0, 0)), NOT_RECORDED)
     ranks = _ranks(len(boxes), arrows)
     spots = _wind(ranks, _MOST_COLUMNS)
     if ax is not None:

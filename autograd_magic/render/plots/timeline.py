@@ -6,6 +6,7 @@ from itertools import islice
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from ...analysis.gaps import dropped_count, gaps
 from ...analysis.lanes import end_of, handoff_times, nesting_depths, working_threads
 from ...model import Handoff, Pass, Thread, TraceData
 from .. import words
@@ -59,6 +60,7 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
             color=INK if nested else BLUE,
             lw=0.3,
         )
+    key.update(_draw_unseen(ax, trace, lanes))
     handoffs = ((run, handoff) for run in trace.passes for handoff in run.handoffs)
     for run, handoff in islice(handoffs, _MOST_HANDOFFS):
         _draw_handoff(ax, run, handoff, lanes)
@@ -79,6 +81,22 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
     if key:
         legend_above(ax, key)
     return ax
+
+
+def _draw_unseen(ax: Axes, trace: TraceData, lanes: dict[Thread, int]) -> dict[str, Artist]:
+    """Or the threads would seem to have been idle there."""
+    key: dict[str, Artist] = {}
+    for gap in gaps(trace):
+        key[f"{words.counted(dropped_count(trace), 'pass')} not kept"] = ax.axvspan(
+            gap.start_ns * _MS, gap.end_ns * _MS, fc=GREY, alpha=0.15, lw=0, zorder=0
+        )
+    for run in trace.passes:
+        if not run.nodes and run.thread in lanes:
+            span = run.start_ns * _MS, (end_of(run) - run.start_ns) * _MS
+            key["nodes not recorded"] = ax.broken_barh(
+                [span], (lanes[run.thread] - 0.1, 0.46), fc="none", ec=GREY, hatch="///", lw=0.5
+            )
+    return key
 
 
 def _node_spans(trace: TraceData, lanes: dict[Thread, int]) -> dict[tuple[bool, int], list[Span]]:

@@ -6,6 +6,7 @@ import { capitalised } from "./format";
 import { GraphView } from "./graph/GraphView";
 import { Header } from "./Header";
 import { JUMP_EVENT, type Jump } from "./jump";
+import { NoGraph } from "./parts/NoGraph";
 import { ReplayPanel } from "./replay/ReplayPanel";
 import { ReplayView } from "./replay/ReplayView";
 import { type Store, selectedRows, VIEWS } from "./store";
@@ -108,8 +109,11 @@ function Tabs() {
 }
 
 function Body() {
-  const { state } = useViewer();
-  const View = BODIES[state.view];
+  const { state, pass } = useViewer();
+  const needsRows = ["graph", "memory", "replay"].includes(state.view);
+  const isBare = needsRows && pass.order.length === 0;
+  const View = isBare ? NoGraph : BODIES[state.view];
+  const replaying = state.view === "replay" && !isBare;
   const beside = state.view === "graph" || state.view === "replay";
   return (
     <div
@@ -121,8 +125,8 @@ function Body() {
       {(beside || state.selection) && (
         <aside aria-label="Details">
           <div class="panel">
-            {state.view === "replay" && <ReplayPanel />}
-            {(state.view !== "replay" || state.selection) && <Details />}
+            {replaying && <ReplayPanel />}
+            {(!replaying || state.selection) && <Details />}
           </div>
         </aside>
       )}

@@ -116,7 +116,7 @@ function SetDetails({ kind, id }: Selection) {
           )}
         </h3>
         {total.nodes === 0 ? (
-          <p class="muted">No node of this pass comes from here.</p>
+          <p class="muted">No recorded node of this pass comes from here.</p>
         ) : (
           <Facts
             facts={[
@@ -124,7 +124,7 @@ function SetDetails({ kind, id }: Selection) {
               ["In this pass", counted(total.nodes, "node")],
               ...timeFacts(total),
               ["Saved memory", size(total.saved)],
-              ["Largest gradient", decimal(largestNorm(pass, rows))],
+              rows.length > 0 && ["Largest gradient", decimal(largestNorm(pass, rows))],
             ]}
           />
         )}

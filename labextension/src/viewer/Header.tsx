@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { useViewer } from "./context";
-import { capitalised, counted } from "./format";
+import { capitalised, counted, whole } from "./format";
 import { Place } from "./parts/Place";
 import { Prose } from "./parts/Prose";
 import type { Finding } from "./schema";
@@ -41,17 +41,29 @@ export function Header() {
 
 function PassPicker() {
   const { doc, state, store } = useViewer();
+  const kept = doc.passes.map(({ number, label, total, status }, position) => {
+    const size = total.nodes ? counted(total.nodes, "node") : "graph not recorded";
+    const ending = status === "completed" ? "" : `, ${status}`;
+    return { number, position, text: `Pass ${whole(number)}: ${label}, ${size}${ending}` };
+  });
+  const dropped = doc.gaps.map(({ first, label }) => ({
+    number: first,
+    position: -1,
+    text: label,
+  }));
   return (
     <select
       aria-label="Pass"
       value={state.pass}
       onChange={(event) => store.enter(Number(event.currentTarget.value))}
     >
-      {doc.passes.map(({ index, label, total, status }, position) => (
-        <option key={index} value={position}>
-          {`Pass ${index + 1}: ${label}, ${counted(total.nodes, "node")}${status === "completed" ? "" : `, ${status}`}`}
-        </option>
-      ))}
+      {[...kept, ...dropped]
+        .sort((a, b) => a.number - b.number)
+        .map(({ number, position, text }) => (
+          <option key={number} value={position} disabled={position < 0}>
+            {text}
+          </option>
+        ))}
     </select>
   );
 }

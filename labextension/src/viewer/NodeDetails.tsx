@@ -1,5 +1,5 @@
 import { useViewer } from "./context";
-import { counted, decimal, duration, size, tensor, UNKNOWN } from "./format";
+import { counted, decimal, duration, size, tensor, UNKNOWN, whole } from "./format";
 import { type Fact, Facts, timeFacts } from "./parts/Facts";
 import { NodeLinks } from "./parts/NodeLinks";
 import { Place } from "./parts/Place";
@@ -87,10 +87,10 @@ export function NodeDetails({ row }: { row: number }) {
           title="Sends gradients to"
           rows={edgesOutOf(pass)(row).map((edge) => edges.target[edge])}
         />
-        {nested.map(([position, { index }]) => (
+        {nested.map(([position, { number }]) => (
           <p key={position}>
             <button type="button" class="link" onClick={() => store.enter(position)}>
-              Open pass {index + 1}, which ran inside this node
+              Open pass {whole(number)}, which ran inside this node
             </button>
           </p>
         ))}

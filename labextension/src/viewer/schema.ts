@@ -63,8 +63,11 @@ const nodes = v.pipe(
   })),
 );
 
-const pass = v.object({
+const passEntry = v.object({
+  /** In `trace.passes`. */
   index: number,
+  /** Among all of the recording's passes, from 1. Early documents lack it. */
+  number: v.optional(number),
   depth: number,
   caller: v.nullable(v.object({ pass: number, row: number })),
   label: text,
@@ -117,6 +120,26 @@ const pass = v.object({
   storages: list({ row: number, bytes: number, spec: number, released: maybeNumber }),
 });
 
+const pass = v.pipe(
+  passEntry,
+  v.transform((entry) => ({ ...entry, number: entry.number ?? entry.index + 1 })),
+);
+
+/** Passes that a long loop did not keep. The norms are of all leaves together. */
+const stretches = v.optional(
+  list({
+    label: text,
+    first: number,
+    last: number,
+    start: number,
+    end: number,
+    nonfinite: number,
+    least: maybeNumber,
+    greatest: maybeNumber,
+  }),
+  [],
+);
+
 const document = v.object({
   headline: text,
   remarks: v.array(text),
@@ -135,8 +158,12 @@ const document = v.object({
   lines: v.array(total),
   history: v.object({
     leafCount: number,
+    /** Each of `passes` is a pass's number less one. */
     series: list({ name: text, passes: numbers, norms: v.array(v.nullable(float)) }),
   }),
+  dropped: stretches,
+  /** The same, joined where no kept pass lies between. */
+  gaps: stretches,
   phases: list({
     kind: v.picklist(["forward", "backward", "optimizer"]),
     label: maybeText,

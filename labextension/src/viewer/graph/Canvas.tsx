@@ -87,7 +87,6 @@ export function Canvas({ scene, paint, found, follow, sent }: Props) {
         </pattern>
         <g transform={`translate(${camera.x},${camera.y}) scale(${camera.scale})`}>{drawing}</g>
       </svg>
-      {pass.order.length === 0 && <p class="empty">This pass's graph was not recorded.</p>}
       <span class="choice zoom" title="Drag to pan. Ctrl and the wheel zoom.">
         <button type="button" aria-label="Zoom out" onClick={() => camera.zoom(1 / 1.4)}>
           −

@@ -6,7 +6,7 @@ import { useGestures } from "../parts/useGestures";
 import { useWidth } from "../parts/useWidth";
 import { largestOf, startedRows } from "../rows";
 import { lanesOf } from "./lanes";
-import { Handoffs, LABEL_WIDTH, LaneShape, Stops } from "./marks";
+import { Gaps, Handoffs, LABEL_WIDTH, LaneShape, Stops } from "./marks";
 
 type Window = [from: number, to: number];
 
@@ -101,6 +101,10 @@ function Lanes() {
     { label: "node", mark: "node" },
     doc.passes.some(({ depth }) => depth > 0) && { label: "node of a nested pass", mark: "nested" },
     { label: "in the call, outside any node", mark: "call" },
+    (doc.gaps.length > 0 || doc.passes.some(({ order }) => order.length === 0)) && {
+      label: "nodes not shown",
+      mark: "unseen",
+    },
     doc.passes.some(({ handoffs }) => handoffs.length) && { label: "handoff", mark: "crossing" },
   ];
   return (
@@ -145,6 +149,7 @@ function Lanes() {
               </text>
             </g>
           ))}
+          <Gaps scale={scale} top={lanes[0].y} bottom={height} />
           {lanes.map((lane) => (
             <LaneShape key={lane.thread} lane={lane} scale={scale} />
           ))}

@@ -1,6 +1,6 @@
 // The SVG of one lane, and of what is drawn across lanes.
 import { useViewer } from "../context";
-import { clip, counted, duration } from "../format";
+import { clip, counted, duration, whole } from "../format";
 import { classes } from "../graph/shapes";
 import { labelOf, stringAt } from "../rows";
 import { type Block, blocks, type Lane, PHASE_HEIGHT, type Track } from "./lanes";
@@ -121,9 +121,9 @@ function TrackShape({ track, scale }: { track: Track; scale: Scale }) {
         <Bar
           key={at}
           {...{ block, y, height }}
-          mark="call"
-          text=""
-          tip={`Pass ${block.span.index + 1}: ${block.span.label}`}
+          mark={block.span.order.length ? "call" : "unseen"}
+          text={block.span.order.length ? "" : block.span.label}
+          tip={`Pass ${whole(block.span.number)}: ${block.span.label}`}
           pick={() => store.enter(doc.passes.indexOf(block.span))}
         />
       ))}
@@ -173,6 +173,26 @@ export function Handoffs({ lanes, scale }: { lanes: Lane[]; scale: Scale }) {
             </g>
           );
         })}
+    </>
+  );
+}
+
+/** Without these, the threads would seem to have been idle while passes were dropped. */
+export function Gaps({ scale, top, bottom }: { scale: Scale; top: number; bottom: number }) {
+  const { doc } = useViewer();
+  return (
+    <>
+      {blocks(doc.gaps, scale.toX, LABEL_WIDTH, scale.right).map((block) => (
+        <Bar
+          key={block.span.first}
+          block={block}
+          y={top}
+          height={bottom - top}
+          mark="unseen"
+          text={block.span.label}
+          tip={block.span.label}
+        />
+      ))}
     </>
   );
 }

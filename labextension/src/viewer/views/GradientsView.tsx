@@ -4,12 +4,14 @@ import { clip, decimal, toNumber, whole } from "../format";
 import { category } from "../graph/colouring";
 import { Choice } from "../parts/Choice";
 import { Legend } from "../parts/Legend";
+import { NoGraph } from "../parts/NoGraph";
 import { Table } from "../parts/Table";
 import { isLeaf, labelOf, startedRows } from "../rows";
 import { LogChart, type Point } from "./LogChart";
 
 const MODES = ["By layer", "Along the pass", "Across passes"] as const;
 const NONE = "None means that no gradient arrived, or that its values could not be read.";
+const NOT_KEPT = { label: "passes not kept: the range of all leaves' joint norm", mark: "stretch" };
 
 export function GradientsView() {
   const { doc, pass } = useViewer();
@@ -20,9 +22,10 @@ export function GradientsView() {
     return (
       <p class="empty">A light trace does not measure gradients. Trace again without --light.</p>
     );
+  const isBare = pass.order.length === 0;
   const Chart = {
-    "By layer": ByLayer,
-    "Along the pass": AlongThePass,
+    "By layer": isBare ? NoGraph : ByLayer,
+    "Along the pass": isBare ? NoGraph : AlongThePass,
     "Across passes": AcrossPasses,
   }[mode];
   return (
@@ -131,8 +134,8 @@ function AcrossPasses() {
     );
   const chosen = pass.leaves.find(({ row }) => selected.has(row))?.name;
   const few = all.length <= 6;
-  const show = (index: number, name: string) => {
-    const position = doc.passes.findIndex((other) => other.index === index);
+  const show = (number: number, name: string) => {
+    const position = doc.passes.findIndex((other) => other.number === number);
     const leaf = doc.passes[position]?.leaves.find((other) => other.name === name);
     if (leaf) store.selectNode(leaf.row, position);
   };
@@ -144,9 +147,9 @@ function AcrossPasses() {
     points: passes.map((index, i) => ({
       x: index + 1,
       norm: toNumber(norms[i]),
-      label: `${name}, pass ${index + 1}`,
+      label: `${name}, pass ${whole(index + 1)}`,
       selected: name === chosen,
-      pick: () => show(index, name),
+      pick: () => show(index + 1, name),
     })),
   }));
   const last = Math.max(...all.map(({ passes }) => passes.at(-1) ?? 0)) + 1;
@@ -164,11 +167,13 @@ function AcrossPasses() {
       <LogChart
         title="Each leaf's gradient norm, pass by pass"
         series={series}
+        stretches={doc.dropped}
         range={[1, last]}
         labelAt={(x) => `pass ${whole(x)}`}
       />
       <div class="legend">
         <Legend swatches={swatches} />
+        {doc.dropped.length > 0 && <Legend swatches={[NOT_KEPT]} />}
         {all.length < leafCount && (
           <span>{`An even sample: ${all.length} of ${whole(leafCount)} leaves`}</span>
         )}

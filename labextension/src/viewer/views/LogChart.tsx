@@ -20,9 +20,20 @@ export interface Series {
   joined: boolean;
 }
 
+/** A run of x of which only the range of norms is known. No line is drawn across it. */
+export interface Stretch {
+  label: string;
+  first: number;
+  last: number;
+  least: number | null;
+  greatest: number | null;
+  nonfinite: number;
+}
+
 interface Props {
   title: string;
   series: Series[];
+  stretches?: Stretch[];
   /** The lowest and highest x. */
   range: [number, number];
   /** The text under an x, and whether it needs to lean. */
@@ -32,6 +43,9 @@ interface Props {
 
 const bandOf = (norm: number | null) =>
   norm === null ? "None" : norm === 0 ? "zero" : Number.isFinite(norm) ? null : "NaN, Inf";
+
+const extremesOf = ({ least, greatest, nonfinite }: Stretch) =>
+  [least, greatest, nonfinite ? Number.NaN : null].filter((norm) => norm !== null);
 
 /** Of each stretch, the points that a reader would look for: the extremes and the odd ones. */
 export function thinned(points: Point[], most: number): Point[] {
@@ -57,17 +71,20 @@ export function thinned(points: Point[], most: number): Point[] {
   return kept;
 }
 
-export function LogChart({ title, series, range: [first, last], labelAt, leaning = false }: Props) {
+export function LogChart(props: Props) {
+  const { title, series, stretches = [], range, labelAt, leaning = false } = props;
+  const [first, last] = range;
   const [ref, width] = useWidth();
   const shown = series.map((one) => ({
     ...one,
     points: thinned(one.points, Math.max(60, MOST_DOTS / series.length)),
   }));
   const all = shown.flatMap(({ points }) => points);
-  const logs = all.flatMap(({ norm }) => (bandOf(norm) ? [] : [Math.log10(norm ?? 1)]));
+  const norms = [...all.map(({ norm }) => norm), ...stretches.flatMap(extremesOf)];
+  const logs = norms.flatMap((norm) => (bandOf(norm) ? [] : [Math.log10(norm ?? 1)]));
   const low = logs.length ? Math.floor(Math.min(...logs) - 0.05) : 0;
   const high = logs.length ? Math.ceil(Math.max(...logs) + 0.05) : 1;
-  const present = new Set(all.map(({ norm }) => bandOf(norm)));
+  const present = new Set(norms.map(bandOf));
   const top = present.has("NaN, Inf") ? BAND + 12 : 10;
   const plot = logs.length ? PLOT : 0;
   const below = (["zero", "None"] as const).filter((band) => present.has(band));
@@ -86,6 +103,14 @@ export function LogChart({ title, series, range: [first, last], labelAt, leaning
     ticks(first, last, Math.min(Math.max(1, last - first), room / (leaning ? 24 : 70))),
   );
   const radius = all.length > 150 ? 2 : 3.5;
+  const follows = (before: Point | undefined, x: number) =>
+    before && !bandOf(before.norm) && !stretches.some((s) => before.x < s.first && s.first < x);
+  const cover = (stretch: Stretch, upper: number, lower: number) => ({
+    x: toX(stretch.first - 0.5),
+    width: toX(stretch.last + 0.5) - toX(stretch.first - 0.5),
+    y: toY(upper) - 1.5,
+    height: toY(lower) - toY(upper) + 3,
+  });
 
   return (
     <div ref={ref} class="chart">
@@ -117,6 +142,19 @@ export function LogChart({ title, series, range: [first, last], labelAt, leaning
             {labelAt(x)}
           </text>
         ))}
+        {stretches.map((stretch) => {
+          const { label, least, greatest, nonfinite } = stretch;
+          const known = least !== null && greatest !== null;
+          return (
+            <g key={stretch.first} class="stretch">
+              <title>
+                {known ? `${label}\nNorms: ${decimal(least)} to ${decimal(greatest)}` : label}
+              </title>
+              {known && <rect {...cover(stretch, greatest, least)} />}
+              {nonfinite > 0 && <rect class="broken" {...cover(stretch, Number.NaN, Number.NaN)} />}
+            </g>
+          );
+        })}
         {shown.map(({ points, colour, joined }, at) => (
           <g key={at} class="series" style={`color:${colour}`}>
             {joined && (
@@ -125,7 +163,7 @@ export function LogChart({ title, series, range: [first, last], labelAt, leaning
                   .map(({ x, norm }, i) =>
                     bandOf(norm)
                       ? ""
-                      : `${i && !bandOf(points[i - 1].norm) ? "L" : "M"}${toX(x)},${toY(norm)}`,
+                      : `${follows(points[i - 1], x) ? "L" : "M"}${toX(x)},${toY(norm)}`,
                   )
                   .join("")}
               />

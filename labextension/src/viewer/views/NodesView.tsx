@@ -2,6 +2,7 @@ import { useMemo, useState } from "preact/hooks";
 import { useViewer } from "../context";
 import { clipStart, decimal, toNumber, whole } from "../format";
 import { Choice } from "../parts/Choice";
+import { NoGraph } from "../parts/NoGraph";
 import { type Column, Table } from "../parts/Table";
 import { devicesOf, matches, nameOf, startedRows, stringAt } from "../rows";
 import { costColumns, TotalsTable } from "./TotalsTable";
@@ -9,12 +10,15 @@ import { costColumns, TotalsTable } from "./TotalsTable";
 const MODES = ["Nodes", "By op", "By module"] as const;
 
 export function NodesView() {
-  const [mode, setMode] = useState<(typeof MODES)[number]>("Nodes");
+  const { pass } = useViewer();
+  const isBare = pass.order.length === 0;
+  const [mode, setMode] = useState<(typeof MODES)[number]>(isBare ? "By op" : "Nodes");
   const [query, setQuery] = useState("");
+  if (pass.total.nodes === 0) return <NoGraph />;
   return (
     <div class="view">
       <div class="toolbar">
-        <Choice options={MODES} value={mode} onChange={setMode} />
+        <Choice options={MODES.slice(isBare ? 1 : 0)} value={mode} onChange={setMode} />
         <span class="spacer" />
         {mode === "Nodes" && (
           <input

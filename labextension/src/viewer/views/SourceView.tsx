@@ -97,7 +97,8 @@ export function SourceView() {
       </table>
       <p class="caption">
         Each line has the backward cost of the nodes that it made in the forward pass.
-        {doc.passes.length > 1 && " Times add up over all passes; memory is the most in any one."}
+        {doc.passes.length > 1 &&
+          ` Times add up over ${doc.gaps.length ? "the passes that were kept" : "all passes"}; memory is the most in any one.`}
         {unplaced &&
           ` No line is known for ${counted(unplaced.nodes, "node")} (time: ${duration(unplaced.host)}).`}
       </p>
