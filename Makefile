@@ -18,9 +18,8 @@ lint: $(VENV)/.installed
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed
-	$(BIN)/python -m benchmarks.cost
-	$(BIN)/python -m benchmarks.stopping
-	$(BIN)/python -m benchmarks.viewer
+	for name in cost scale op_times loading stopping viewer; do \
+	  echo; $(BIN)/python -m benchmarks.$$name || exit; done
 
 notebooks: $(VENV)/.installed
 	$(BIN)/python -m tools.run_notebooks

@@ -11,14 +11,13 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from IPython.core.interactiveshell import InteractiveShell
-from traitlets.config import Config
 
 import autograd_magic as am
 from tests.support.kernel import PRELUDE, Kernel
 from tests.support.soak import soak
 from tests.support.stopping import nest
 
+from .loading import LOAD, new_shell
 from .timing import machine, ratios
 from .workloads import WORKLOADS
 
@@ -26,10 +25,8 @@ from .workloads import WORKLOADS
 def guard_cost(rounds: int) -> None:
     """Whole cells in a real shell, so that the guard's set-up for each cell counts."""
     with tempfile.TemporaryDirectory() as folder:
-        shell = InteractiveShell.instance(
-            ipython_dir=folder, config=Config({"HistoryManager": {"enabled": False}})
-        )
-        shell.run_cell("%%capture\n%load_ext autograd_magic")
+        shell = new_shell(folder)
+        shell.run_cell(LOAD)
         shell.run_cell("%%capture\n%autograd_guard on")
         guarded_cells = shell.magics_manager.registry["AutogradMagics"]._guarded_cells
 
