@@ -19,6 +19,7 @@ from .tensors import Norm, dense_values, runs_user_code, unwatched
 without_torch_function: Any = torch._C.DisableTorchFunction
 _transforms_are_active: Callable[[], bool] = torch._C._are_functorch_transforms_active
 _address: Callable[[Tensor], int] = torch._C._storage_address  # type: ignore[attr-defined]
+_data_address: Callable[[Tensor], int] = torch._C._data_address  # type: ignore[attr-defined]
 _jit_is_tracing: Callable[[], bool] = torch._C._is_tracing
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -60,9 +61,8 @@ def address(tensor: Tensor) -> int | None:
 
 def has_memory(tensor: Tensor) -> bool:
     """FSDP frees a saved parameter's storage, and forward-mode AD has zeros that never had one."""
-    return not tensor._is_zerotensor() and bool(
-        tensor.untyped_storage().nbytes() or not tensor.numel()
-    )
+    # A Python object for the storage would last, and keep the engine from summing in place.
+    return not tensor._is_zerotensor() and bool(_data_address(tensor) or not tensor.numel())
 
 
 def version(tensor: Tensor) -> int | None:

@@ -67,7 +67,7 @@ class Remains:
         run = Pass(status, last.thread, None, "backward", 0, None, columns)
         with suppress(OSError, TraceFileError):
             run, index = read_trace(self._folder.graph(node.pass_number)).passes[0], node.index
-        run.status, run.error, run.stopped_at = status, error, index
+        run.number, run.status, run.error, run.stopped_at = node.pass_number, status, error, index
         run.columns.ran[index], run.columns.thread[index] = True, last.thread
         return run
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import asdict
 from typing import Any, Generic, TypeVar
 
-from .passes import NodeColumns, Pass
+from .passes import NodeColumns, Pass, SavedStorage
 from .records import Finding, Location, Phase, TensorSpec, Thread
 from .trace_data import TraceData
 
@@ -73,8 +73,16 @@ class _Encoder:
             "saved_values": _numbers(columns.saved_values),
         }
 
+    def _storage(self, storage: SavedStorage) -> Json:
+        return {
+            "node": storage.node,
+            "nbytes": storage.nbytes,
+            "spec": self.specs(storage.spec),
+            "released_ns": storage.released_ns,
+        }
+
     def one_pass(self, run: Pass) -> Json:
-        saved = [{**vars(storage), "spec": self.specs(storage.spec)} for storage in run.saved or ()]
+        saved = list(map(self._storage, run.saved or ()))
         return {
             "number": run.number,
             "status": run.status,
