@@ -1,5 +1,6 @@
 """Names modules and parameters as the user knows them: by the variables that lead to them."""
 
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -15,6 +16,8 @@ from .sources import Sources
 
 _MAX_ITEMS_SEARCHED = 256
 _IPYTHON_CACHES = ("In", "Out")
+# As in a state dict, torch's own wrappers are no part of a name.
+_WRAPPERS = re.compile(r"\._(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\b")
 _FUNCTION_SCOPE = 0x1  # CO_OPTIMIZED
 
 Named = tuple[str, Any]
@@ -112,7 +115,7 @@ class Names:
         # The largest first, so that `layers.3` is not called `layer` after a loop over them.
         for tree in sorted(trees.values(), key=len, reverse=True):
             for path, module in tree:
-                path = self._paths.setdefault(id(module), path.replace("._orig_mod", ""))
+                path = self._paths.setdefault(id(module), _WRAPPERS.sub("", path))
                 for attribute, parameter in module._parameters.items():
                     if parameter is not None and id(parameter) not in self._paths:
                         self._paths[id(parameter)] = f"{path}.{attribute}"

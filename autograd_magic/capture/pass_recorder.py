@@ -13,7 +13,7 @@ from ..engine.live_pass import Gradients, PassWatcher
 from ..engine.saved import CAN_READ_SAVED
 from ..engine.small_norms import SmallNorms
 from ..engine.tensors import Norm, fetch, norms
-from ..model import Pass, Thread
+from ..model import NodeColumns, Pass, Thread
 from ..model.passes import device_of
 from ..process.identity import python_thread, this_thread
 from .described import DescribedPass
@@ -26,7 +26,47 @@ def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
-class PassRecorder(PassWatcher):
+class CallRecorder(PassWatcher):
+    """Records who called the engine and how that ended, and nothing about the nodes."""
+
+    def __init__(
+        self,
+        described: DescribedPass,
+        parent: Pass | None,
+        threads: dict[int, Thread],
+        origin_ns: int,
+    ) -> None:
+        live = self._live = described.live
+        self._origin_ns = origin_ns
+        caller = python_thread(live.caller) or this_thread()
+        self.result = Pass(
+            status="interrupted",  # Until `finish` knows better.
+            thread=threads.setdefault(caller.native_id, caller),
+            location=described.location,
+            kind="backward" if live.call.accumulates else "grad",
+            start_ns=perf_counter_ns() - origin_ns,
+            duration_ns=None,
+            columns=NodeColumns.unmeasured([]),
+            parent=parent,
+            parent_node=live.parent_node if parent and parent.nodes else None,
+            create_graph=live.call.create_graph,
+            retain_graph=live.call.retain_graph,
+        )
+
+    def finish(self, error: BaseException | None) -> None:
+        run, live = self.result, self._live
+        run.start_ns = live.started_ns - self._origin_ns
+        run.duration_ns = live.ended_ns - live.started_ns
+        if live.interruption is not None:
+            run.status, run.error = "interrupted", live.interruption
+        elif error is None:
+            run.status = "completed"
+        else:
+            run.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            run.error = describe_error(error)
+
+
+class PassRecorder(CallRecorder):
     def __init__(
         self,
         described: DescribedPass,
@@ -36,8 +76,8 @@ class PassRecorder(PassWatcher):
         light: bool,
         report: Report,
     ) -> None:
-        live, graph = described.live, described.live.graph
-        self._live, self._threads, self._origin_ns = live, threads, origin_ns
+        super().__init__(described, parent, threads, origin_ns)
+        graph, self._threads = described.live.graph, threads
         self._light, self._report = light, report
         count = len(graph.nodes)
         self._device_timer: DeviceTimer | None = None
@@ -64,23 +104,9 @@ class PassRecorder(PassWatcher):
         if not light and count <= MAX_NODES:
             with Shield(report, "small tensors' values"):
                 self._values = SmallValues(graph)
-        caller = python_thread(live.caller) or this_thread()
-        self.result = Pass(
-            status="interrupted",  # Until `finish` knows better.
-            thread=threads.setdefault(caller.native_id, caller),
-            location=described.location,
-            kind="backward" if live.call.accumulates else "grad",
-            start_ns=perf_counter_ns() - origin_ns,
-            duration_ns=None,
-            columns=replace(described.columns),
-            edges=graph.edges,
-            edge_slots=graph.edge_slots,
-            roots=graph.roots,
-            parent=parent,
-            parent_node=live.parent_node if parent else None,
-            create_graph=live.call.create_graph,
-            retain_graph=live.call.retain_graph,
-        )
+        run = self.result
+        run.columns = replace(described.columns)
+        run.edges, run.edge_slots, run.roots = graph.edges, graph.edge_slots, graph.roots
         self.before_node, self.after_node = self._node_begins, self._node_ends
 
     def _node_begins(self, index: int, gradients: Gradients) -> None:
@@ -115,20 +141,12 @@ class PassRecorder(PassWatcher):
 
     def finish(self, error: BaseException | None) -> None:
         run, live = self.result, self._live
-        run.start_ns = live.started_ns - self._origin_ns
-        run.duration_ns = live.ended_ns - live.started_ns
+        super().finish(error)
         if live.hooked:
             self._fill_times()
-        if live.interruption is not None:
-            run.status, run.error = "interrupted", live.interruption
+        if run.status != "completed":
             before = live.interrupted_before
             run.stopped_at = self._unfinished_node() if before is None else before
-        elif error is None:
-            run.status = "completed"
-        else:
-            run.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-            run.stopped_at = self._unfinished_node()
-            run.error = describe_error(error)
         if self._saved is not None:
             run.columns.saved_bytes = self._saved.bytes_by_node
             run.saved = self._saved.storages(run.columns.end_ns, live.call.retain_graph)

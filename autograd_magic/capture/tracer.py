@@ -6,16 +6,19 @@ from time import perf_counter_ns
 
 from ..engine.faults import Shield
 from ..engine.live_pass import AtEnd, LivePass, PassWatcher
-from ..model import Pass, Phase, Thread, TraceData
+from ..model import Finding, Pass, Phase, Thread, TraceData
 from ..model.records import PhaseKind
 from ..process.identity import this_thread
 from .described import DescribedPass
 from .environment import environment
 from .facts.collector import Collector
 from .kept_passes import Event, KeptPasses, Step
-from .pass_recorder import PassRecorder, describe_error
+from .pass_recorder import CallRecorder, PassRecorder, describe_error
 from .session import Listener, Session
 from .sources import Sources
+
+MAX_NODES = 1_500_000
+"""Of one pass. A trace of that many takes about a gigabyte."""
 
 _MAX_NOTICES = 20
 
@@ -31,6 +34,7 @@ class Tracer(Listener):
         self._running: dict[LivePass | None, tuple[Pass, Step]] = {}
         self._kept = KeptPasses()
         self._collector: Collector | None = None
+        self._last_findings: list[Finding] | None = None
 
     def joined(self, session: Session) -> None:
         self._collector = Collector(session, self._trace.light)
@@ -42,23 +46,35 @@ class Tracer(Listener):
     def watch(self, described: DescribedPass) -> list[PassWatcher]:
         live = described.live
         parent, enclosing = self._running.get(live.parent, (None, None))
-        recorder = PassRecorder(
-            described, parent, self._threads, self._origin_ns, self._trace.light, self.notice
-        )
+        common = described, parent, self._threads, self._origin_ns
+        if (count := len(live.graph.nodes)) > MAX_NODES:
+            self._leave_out_nodes(count)
+            recorder = CallRecorder(*common)
+        else:
+            recorder = PassRecorder(*common, self._trace.light, self.notice)
         self._running[live] = recorder.result, self._kept.begin(recorder.result, enclosing)
         last = AtEnd(lambda: self._pass_ended(live))
-        if self._collector is not None:
+        if self._collector is not None and self._last_findings is None:
             with Shield(self.notice, "the facts behind findings"):
                 before, after = self._collector.watch(described, recorder.result)
                 return [before, recorder, after, last]
         return [recorder, last]
+
+    def _leave_out_nodes(self, count: int) -> None:
+        """Rules that missed a pass would blame its parameters, so they are not asked again."""
+        self.notice(
+            f"A pass has {count:,} nodes, past the limit of {MAX_NODES:,}. It ran in full, but "
+            "its nodes are not recorded, and findings cover only what came before it."
+        )
+        if self._collector is not None and self._last_findings is None:
+            self._last_findings = self._collector.findings_so_far(self._mute)
 
     def _pass_ended(self, live: LivePass) -> None:
         run, step = self._running.pop(live)
         if run.parent is not None:
             return
         events: list[Event] = [] if run.status == "completed" else [(run.status, run.location)]
-        if self._collector is not None and self._kept.needs_events(step):
+        if self._collector and self._last_findings is None and self._kept.needs_events(step):
             with Shield(self.notice, "which passes brought new findings"):
                 findings = self._collector.findings_so_far(self._mute)
                 events += [(finding.kind, finding.location) for finding in findings]
@@ -99,7 +115,9 @@ class Tracer(Listener):
         trace.environment = environment()
         trace.error = None if error is None else describe_error(error)
         collector, self._collector = self._collector, None
-        if collector is not None:
+        if self._last_findings is not None:
+            trace.findings = self._last_findings
+        elif collector is not None:
             raised_at = None if error is None else sources.raised_at(error)
             trace.findings = collector.findings(trace.error, raised_at, self._mute)
 

@@ -36,7 +36,7 @@ def gathered_parameters() -> list[tuple[Tensor, Tensor]]:
 
 def _is_sharded(leaves: Collection[Tensor]) -> bool:
     gathered = {id(whole) for whole, _ in gathered_parameters()}
-    return any(id(leaf) in gathered or type(leaf).__name__ == "FlatParameter" for leaf in leaves)
+    return any(id(leaf) in gathered or hasattr(leaf, "_is_flat_param") for leaf in leaves)
 
 
 def _is_in_bucket(gradient: Tensor | None) -> bool:

@@ -121,10 +121,13 @@ def total(tensor: Tensor) -> Norm | None:
         and tensor.layout is torch.strided
         and not (tensor.is_nested or _dispatch_modes() or _profiler_is_on() or _is_wrapped(tensor))
     ):
-        if tensor.dim() == 1 and tensor.numel() <= _FEW and not tensor._is_zerotensor():
-            return sum(tensor.tolist(), 0.0)
-        if dtype in _SUMMED_AS_THEY_ARE:
-            return tensor.detach().sum().item()
+        try:
+            if tensor.dim() == 1 and tensor.numel() <= _FEW:
+                return sum(tensor.tolist(), 0.0)
+            if dtype in _SUMMED_AS_THEY_ARE:
+                return tensor.detach().sum().item()
+        except RuntimeError:
+            pass  # It has no storage of its own, like the batched tensors of `gradcheck`.
     with unwatched():
         values = dense_values(tensor)
         if values is None or (values.is_cuda and torch.cuda.is_current_stream_capturing()):

@@ -17,7 +17,7 @@ from .identity import engine_threads, os_name, python_threads
 from .interpreter import thread_frames
 from .native_stacks import libraries_on_stack
 
-_KERNEL_PACKAGES = ("ipykernel", "IPython", "debugpy", "pydevd", "_pydev", "autograd_magic")
+_KERNEL_PACKAGES = ("ipykernel", "IPython", "zmq.", "debugpy", "pydevd", "_pydev", "autograd_magic")
 _POOL_LIBRARIES = {"omp": "OpenMP", "openblas": "OpenBLAS", "tbb": "TBB"}
 _ENGINE_ROLES = ("autograd device", "reentrant pool")
 

@@ -8,8 +8,9 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import autograd_magic as am
-from autograd_magic.capture import kept_passes
+from autograd_magic.capture import kept_passes, tracer
 from tests.support.oracles import traced
+from tests.support.stopping import press_stop
 
 ENDS = kept_passes.END_STEPS
 
@@ -114,3 +115,41 @@ def test_memory_levels_off():
 
     traced(lambda: train(2000, loss))
     assert blocks[2000] - blocks[1000] < 1000
+
+
+def deep(x, depth=100):
+    for _ in range(depth):
+        x = x.sin()
+    return x
+
+
+def test_a_pass_past_the_limit_runs_whole_with_a_notice_and_no_false_finding(monkeypatch, tmp_path):
+    monkeypatch.setattr(tracer, "MAX_NODES", 50)
+    w, early = torch.ones(3, requires_grad=True), torch.zeros(1, requires_grad=True)
+    optimizer = torch.optim.SGD([w], lr=0)
+    (expected,) = torch.autograd.grad(deep(w.cos()).sum(), w)
+    with am.record() as recording:
+        early.sqrt().sum().backward()
+        deep(checkpoint(torch.cos, w, use_reentrant=True)).sum().backward()
+        optimizer.step()
+    trace = recording.trace
+    assert torch.equal(w.grad, expected)
+    assert [(run.status, len(run.nodes)) for run in trace.passes] == [
+        ("completed", count) for count in (3, 0, 2)
+    ]
+    assert [finding.kind for finding in trace.findings] == ["nonfinite-grad"]
+    assert any("103 nodes, past the limit of 50" in notice for notice in trace.notices)
+    for suffix in (".json", ".html", ".md", ".svg", ".dot", ".perfetto.json"):
+        trace.save(tmp_path / f"large{suffix}")
+    assert am.load(tmp_path / "large.json").passes[2].parent.number == 2
+
+
+def test_a_pass_past_the_limit_is_still_safe_to_stop(monkeypatch):
+    monkeypatch.setattr(tracer, "MAX_NODES", 50)
+    first, last = torch.ones(3, requires_grad=True), torch.ones(3, requires_grad=True)
+    with pytest.raises(KeyboardInterrupt, match="1 parameter restored"), am.record() as recording:
+        hidden = deep(first)
+        hidden.register_hook(lambda _: press_stop())
+        (deep(hidden) * last).sum().backward()
+    assert first.grad is last.grad is None
+    assert recording.trace.passes[0].status == "interrupted"

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from torch.autograd import gradcheck
 from torch.utils._pytree import tree_map_only
 
 import autograd_magic as am
@@ -126,3 +127,11 @@ def test_a_subclass_sees_exactly_the_calls_that_it_sees_untraced(make):
     assert ours == plain
     assert all(node.ran for node in trace.passes[0].nodes)
     assert unexpected(trace.notices) == []
+
+
+def test_gradcheck_with_its_batched_and_zero_tensors():
+    x = torch.randn(3, dtype=torch.double, requires_grad=True)
+    checks = dict.fromkeys(("check_forward_ad", "check_batched_grad"), True)
+    trace = traced(lambda: gradcheck(torch.sin, x, check_batched_forward_grad=True, **checks))
+    assert trace.findings == []
+    assert not [notice for notice in trace.notices if notice.startswith("Could not")]
