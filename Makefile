@@ -25,6 +25,8 @@ notebooks: $(VENV)/.installed
 	$(BIN)/python -m tools.run_notebooks
 
 versions: $(VENV)/.installed
+	$(BIN)/mypy --platform win32
+	$(BIN)/mypy --platform darwin
 	$(BIN)/python -m tools.versions
 
 # These two need Node. Nothing else does, since the built viewer is committed.

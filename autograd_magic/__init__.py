@@ -6,15 +6,24 @@ Names load on first use, so that `%load_ext autograd_magic` imports neither torc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .version import __version__ as __version__
+from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from .engine.simulated import simulate_devices
-    from .model import DroppedPasses, Finding, Handoff, Location, Node, Pass, Thread, TraceFileError
-    from .recording import Recording, record
-    from .trace import Trace, load
+    from ._engine.simulated import simulate_devices
+    from ._model import (
+        DroppedPasses,
+        Finding,
+        Handoff,
+        Location,
+        Node,
+        Pass,
+        Thread,
+        TraceFileError,
+    )
+    from ._recording import Recording, record
+    from ._trace import Trace, load
 
 __all__ = [
     "DroppedPasses",
@@ -33,18 +42,18 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Recording": "recording",
-    "record": "recording",
-    "Trace": "trace",
-    "load": "trace",
-    "simulate_devices": "engine.simulated",
+    "Recording": "_recording",
+    "record": "_recording",
+    "Trace": "_trace",
+    "load": "_trace",
+    "simulate_devices": "_engine.simulated",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'model')}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, '_model')}"), name)
 
 
 def __dir__() -> list[str]:
@@ -52,12 +61,12 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
-    from .magics import register
+    from .magics import _register
 
-    register(shell)
+    _register(shell)
 
 
 def unload_ipython_extension(shell: "InteractiveShell") -> None:
-    from .magics import unregister
+    from .magics import _unregister
 
-    unregister(shell)
+    _unregister(shell)

@@ -24,29 +24,31 @@ from IPython.core.magic import (
 from IPython.display import display
 from traitlets import Bool, List, Unicode, validate
 
-from .crashes.postmortem import UNREAD_NOTE, Postmortem
-from .crashes.store import Store
-from .model.kinds import checked_kinds
-from .shell.cells import is_inside_cell
-from .shell.choices import Choices
-from .shell.options import Options, threads_options, trace_options
-from .shell.runner import CellCode
+from ._crashes.postmortem import UNREAD_NOTE, Postmortem
+from ._crashes.store import Store
+from ._model.kinds import checked_kinds
+from ._shell.cells import is_inside_cell
+from ._shell.choices import Choices
+from ._shell.options import Options, threads_options, trace_options
+from ._shell.runner import CellCode
 
 if TYPE_CHECKING:
-    from .live_widgets import LiveThreads
-    from .shell.guarded_cells import GuardedCells
-    from .thread_report import ThreadReporter
-    from .trace import Trace
+    from ._live_widgets import LiveThreads
+    from ._shell.guarded_cells import GuardedCells
+    from ._thread_report import ThreadReporter
+    from ._trace import Trace
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+__all__ = ["AutogradMagics"]
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 _TRACE_OPTIONS = trace_options("%%backward_trace")
 _THREADS_CELL_OPTIONS = trace_options("%%autograd_threads")
 _THREADS_OPTIONS = threads_options()
 
 
-def _documented(options: Options) -> Callable[[Method], Method]:
-    def add_options_to_help(method: Method) -> Method:
+def _documented(options: Options) -> Callable[[_Method], _Method]:
+    def add_options_to_help(method: _Method) -> _Method:
         method.__doc__ = f"{cleandoc(method.__doc__ or '')}\n\n{options.format_help()}"
         return method
 
@@ -131,7 +133,7 @@ class AutogradMagics(Magics):
         if options.output:
             self.shell.user_ns[options.output] = report
         if options.live and hasattr(self.shell, "kernel"):
-            from .live_widgets import LiveThreads
+            from ._live_widgets import LiveThreads
 
             self._stop_live_threads()
             self._live_threads = LiveThreads(lambda: self._threads.report()._repr_html_())
@@ -181,8 +183,8 @@ class AutogradMagics(Magics):
         local_ns: dict[str, Any] | None = None,
         view: str | None = None,
     ) -> object:
-        from .shell.error_display import trim_tracebacks
-        from .shell.traced_cell import Outcome, run_traced
+        from ._shell.error_display import trim_tracebacks
+        from ._shell.traced_cell import Outcome, run_traced
 
         if is_inside_cell():
             trim_tracebacks(self.shell)
@@ -190,7 +192,7 @@ class AutogradMagics(Magics):
         is_quiet = options.quiet or self.quiet
         try:
             if options.isolate:
-                from .isolation.parent import run_isolated
+                from ._isolation.parent import run_isolated
 
                 return run_isolated(self.shell, code, choices, outcome, local_ns)
             records, progress = self._crash_records(), None if is_quiet else self._progress()
@@ -230,7 +232,7 @@ class AutogradMagics(Magics):
             print(message, file=sys.stderr)
 
     def _progress(self) -> Any:
-        from .live_widgets import progress_display
+        from ._live_widgets import progress_display
 
         return progress_display(self.shell) if self.progress else None
 
@@ -243,7 +245,7 @@ class AutogradMagics(Magics):
 
     @cached_property
     def _threads(self) -> "ThreadReporter":
-        from .thread_report import ThreadReporter
+        from ._thread_report import ThreadReporter
 
         return ThreadReporter()
 
@@ -252,8 +254,8 @@ class AutogradMagics(Magics):
             self._live_threads.stop()
 
     def _new_guarded_cells(self) -> "GuardedCells":
-        from .safety.guard import GuardSettings
-        from .shell.guarded_cells import GuardedCells
+        from ._safety.guard import GuardSettings
+        from ._shell.guarded_cells import GuardedCells
 
         def settings() -> GuardSettings:
             return GuardSettings(None, self.undo_copy, is_unasked=True, progress=self._progress())
@@ -286,8 +288,8 @@ def _show(trace: "Trace", view: str | None, as_widget: bool) -> None:
         print(f"The trace could not be shown: {error!r}", file=sys.stderr)
 
 
-def register(shell: Any) -> None:
-    unregister(shell)
+def _register(shell: Any) -> None:
+    _unregister(shell)
     magics = AutogradMagics(shell)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics._cell_begins)
@@ -296,7 +298,7 @@ def register(shell: Any) -> None:
         print(UNREAD_NOTE)
 
 
-def unregister(shell: Any) -> None:
+def _unregister(shell: Any) -> None:
     manager = shell.magics_manager
     magics = manager.registry.pop(AutogradMagics.__name__, None)
     if magics is None:

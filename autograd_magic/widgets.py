@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from .model import TraceData
+from ._model import TraceData
+from ._render.output import notebook_output
+from ._render.text import as_text
 from .nbval_plugin import OUTPUT_MARK
-from .render.output import notebook_output
-from .render.text import as_text
 
 if TYPE_CHECKING:
-    from .explorer import Explorer
+    from ._explorer import Explorer
+
+__all__: list[str] = []  # Users come through `Trace` and the magics.
 
 Bundle = tuple[dict[str, Any], dict[str, Any]]
 
@@ -29,7 +31,7 @@ def mime_bundle(trace: TraceData, view: str | None = None) -> Bundle:
 
 
 def explorer(trace: TraceData, view: str | None = None) -> "Explorer":
-    from .explorer import Explorer  # anywidget is slow to import.
+    from ._explorer import Explorer  # anywidget is slow to import.
 
     return Explorer(trace, view)
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 import autograd_magic as am
-from autograd_magic.render.output import notebook_output
+from autograd_magic._render.output import notebook_output
 from benchmarks.workloads import WORKLOADS, Workload, chain
 from tests.display.browser import READY, chromium
 

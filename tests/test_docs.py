@@ -4,24 +4,36 @@ import re
 
 import pytest
 
-from tests.support.kernel import ROOT
-from tests.support.process import run_script
+from tests.support.kernel import ROOT, Kernel
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WHOLE_PROGRAMS = [
-    pytest.param(code, id=f"{page.stem}-{number}")
-    for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    if code.startswith("import torch")
-]
 
 
-@pytest.mark.parametrize("code", WHOLE_PROGRAMS)
-def test_an_example_runs(tmp_path, code):
-    assert run_script(tmp_path, code).stdout
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def examples(page):
+    """Each with what it prints, if the page shows that."""
+    return re.findall(r"(?s)```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", text_of(page))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", text_of(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
+def test_a_pages_examples_run_in_order(tmp_path, page):
+    with Kernel(cwd=tmp_path) as kernel:
+        for code, printed in examples(page):
+            result = kernel.check(code)
+            assert result.stdout == printed or not printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), (file, anchor)

@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import autograd_magic as am
-from autograd_magic.capture import pass_recorder, sites
-from autograd_magic.engine import graph
+from autograd_magic._capture import pass_recorder, sites
+from autograd_magic._engine import graph
 from tests.support.capabilities import needs_saved_tensors
 from tests.support.oracles import bits, hooks_on, process_state, traced
 from tests.support.process import run_script

@@ -8,7 +8,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import autograd_magic as am
-from autograd_magic.capture import kept_passes, tracer
+from autograd_magic._capture import kept_passes, tracer
 from tests.support.oracles import traced
 from tests.support.stopping import press_stop
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autograd_magic.analysis.gil import WITH_C_API, WITH_PYBIND11
+from autograd_magic._analysis.gil import WITH_C_API, WITH_PYBIND11
 from tests.support.kernel import interrupt_on
 
 

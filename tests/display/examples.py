@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import autograd_magic as am
-from autograd_magic.model import NodeColumns
+from autograd_magic._model import NodeColumns
 from benchmarks.workloads import WORKLOADS
 
 AWKWARD = '</script><img src=x onerror="ran=1"> $\\frac{$ "q" ``` 模型'

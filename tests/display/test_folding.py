@@ -6,10 +6,10 @@ import torch
 from torch import nn
 
 import autograd_magic as am
-from autograd_magic.analysis.folding import Folding
-from autograd_magic.analysis.groups import Group
-from autograd_magic.analysis.totals import line_totals
-from autograd_magic.render.boxes import flat_graph
+from autograd_magic._analysis.folding import Folding
+from autograd_magic._analysis.groups import Group
+from autograd_magic._analysis.totals import line_totals
+from autograd_magic._render.boxes import flat_graph
 from tests.display import examples
 
 

@@ -8,7 +8,7 @@ import pytest
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
-from autograd_magic.render.output import notebook_output
+from autograd_magic._render.output import notebook_output
 from tests.display import examples
 from tests.display.browser import READY, button, heading, new_page, tab
 from tests.display.jupyter import jupyter_server

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import autograd_magic as am
-from autograd_magic.render.output import MIME_TYPE, notebook_output
-from autograd_magic.render.payload import document
+from autograd_magic._render.output import MIME_TYPE, notebook_output
+from autograd_magic._render.payload import document
 from tests.display import examples
 from tests.support.kernel import ROOT
 

@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 import autograd_magic as am
-from autograd_magic.render.output import MIME_TYPE, VIEWS, notebook_output, viewer_html
-from autograd_magic.render.payload import document
+from autograd_magic._render.output import MIME_TYPE, VIEWS, notebook_output, viewer_html
+from autograd_magic._render.payload import document
 from tests.display import examples
 from tests.display.browser import READY, button, heading, new_page, tab
 

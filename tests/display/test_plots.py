@@ -8,7 +8,7 @@ import pytest
 import torch
 from matplotlib.figure import Figure
 
-from autograd_magic.render.output import notebook_output
+from autograd_magic._render.output import notebook_output
 from tests.display import examples
 
 PLOTS = ["graph", "timeline", "gradients", "memory"]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from autograd_magic.render import words
+from autograd_magic._render import words
 
 # The viewer's unit tests read the same file, so a number reads alike in both.
 CASES = json.loads((Path(__file__).parent / "samples/numbers.json").read_text(encoding="utf-8"))

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 import torch
 
-from autograd_magic.model.kinds import KINDS
+from autograd_magic._model.kinds import KINDS
 from tests.findings.cells import forum, forum_again, loops, missing, numeric, raising, sound
 from tests.findings.running import check, run
 from tests.support.oracles import bits

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import autograd_magic as am
-from autograd_magic.capture.facts import flow, tags, writes
+from autograd_magic._capture.facts import flow, tags, writes
 from tests.findings.cells.loops import MODEL
 from tests.findings.running import given_cases, healthy, run
 

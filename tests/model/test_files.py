@@ -10,7 +10,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import autograd_magic as am
-from autograd_magic.model import files
+from autograd_magic._model import files
 from tests.support.oracles import traced
 from tests.support.process import run_script
 

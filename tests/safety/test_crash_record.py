@@ -5,10 +5,10 @@ import stat
 
 import pytest
 
-from autograd_magic.crashes import layout
-from autograd_magic.crashes.exit_status import describe_exit
-from autograd_magic.crashes.postmortem import Postmortem
-from autograd_magic.crashes.store import MAX_RECORDS, Store
+from autograd_magic._crashes import layout
+from autograd_magic._crashes.exit_status import describe_exit
+from autograd_magic._crashes.postmortem import Postmortem
+from autograd_magic._crashes.store import MAX_RECORDS, Store
 from tests.support.crashing import DEFINITIONS, FORWARD_LINE, SEGFAULT
 from tests.support.kernel import PRELUDE, Kernel
 from tests.support.stopping import wait_until

@@ -18,9 +18,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import autograd_magic as am
-from autograd_magic.engine.gradients import GradientSnapshot
-from autograd_magic.safety import requests
-from autograd_magic.safety.guarded_pass import running
+from autograd_magic._engine.gradients import GradientSnapshot
+from autograd_magic._safety import requests
+from autograd_magic._safety.guarded_pass import running
 from tests.support.oracles import bits, process_state
 from tests.support.stopping import (
     During,

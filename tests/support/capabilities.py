@@ -2,7 +2,7 @@
 
 import pytest
 
-from autograd_magic.engine.saved import CAN_READ_SAVED
+from autograd_magic._engine.saved import CAN_READ_SAVED
 
 SAVED_IS_UNKNOWN = "Saved memory is unknown, because this version of torch does not show it."
 needs_saved_tensors = pytest.mark.skipif(not CAN_READ_SAVED, reason="torch hides saved tensors")

@@ -7,7 +7,7 @@ import threading
 import torch
 import torch.utils.checkpoint
 
-from autograd_magic.safety import requests
+from autograd_magic._safety import requests
 
 
 def press_stop():

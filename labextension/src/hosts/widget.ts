@@ -1,4 +1,4 @@
-// The anywidget host: keeps the viewer's state and the traits of autograd_magic/explorer.py equal.
+// The anywidget host: keeps the viewer's state and the traits of autograd_magic/_explorer.py equal.
 import { mount } from "../viewer/mount";
 import type { Store, View } from "../viewer/store";
 

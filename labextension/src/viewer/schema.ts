@@ -1,4 +1,4 @@
-// The document that autograd_magic/render/payload writes. It may come from an untrusted notebook,
+// The document that autograd_magic/_render/payload writes. It may come from an untrusted notebook,
 // so nothing reads it before it has passed these checks. `null` always means "not measured".
 import * as v from "valibot";
 

@@ -1,0 +1,206 @@
+"""Gathers one recording's facts, and shows them to the rules as they become complete."""
+
+import sys
+import threading
+from types import FrameType
+
+from torch import Tensor
+
+from ..._analysis.findings import Review
+from ..._analysis.findings.facts import Access, PassFacts
+from ..._analysis.findings.failures import NoHistory
+from ..._analysis.findings.paths import children_of, descendants
+from ..._engine.facts_tensors import (
+    hide_weak_references,
+    is_being_transformed,
+    is_readable,
+    total,
+    watch_wrappers,
+    without_torch_function,
+)
+from ..._engine.live_pass import AtEnd, PassWatcher
+from ..._engine.patches import Patches
+from ..._engine.tensors import fetch
+from ..._model import Finding, Location, Pass
+from ..described import DescribedPass
+from ..session import Session
+from .context import Context
+from .edges import EdgeWatcher
+from .flow import Flow
+from .gradients import Gradients
+from .inspector import OpInspector
+from .leaves import LeafState, Leaves
+from .models import Models
+from .op_failures import OpFailures, all_cuts
+from .pass_failures import PassFailures
+from .retention import Retentions
+from .tags import NO_MARKS, Tag
+from .writes import Writes
+
+_MAX_CUTS = 256
+_NUMBER_HAS_NO_BACKWARD = "object has no attribute 'backward'"
+_patches = Patches()
+"""Shared by recordings that overlap. The session's lock guards it."""
+
+
+class Collector:
+    def __init__(self, session: Session, light: bool) -> None:
+        context = self._context = Context(session, light)
+        self._review = Review()
+        self._lock = threading.RLock()
+        self._leaves = Leaves(context)
+        self._retentions = Retentions(context, self._leaves)
+        self._flow = Flow(context, self._leaves, self._retentions.model_ran_often)
+        writes = Writes()
+        self._gradients = Gradients(context, self._leaves, self._flow, writes)
+        self._pass_failures = PassFailures(context, writes)
+        self._models = Models(context, self._leaves)
+        self._scaled: set[Pass] = set()
+        failures = OpFailures(context, self._flow, self._review.add_failure)
+        self._inspector = OpInspector(
+            context, self._leaves, self._flow, self._gradients, failures, self._models
+        )
+        if not session.observation.inspectors:
+            hide_weak_references(_patches, Tag)
+            watch_wrappers(_patches, session.observation.wrapped)
+        session.observation.inspectors += (self._inspector,)
+
+    def watch(self, described: DescribedPass, run: Pass) -> tuple[PassWatcher, PassWatcher]:
+        """Watchers for before and after the one that fills in `run`."""
+        live = described.live
+        with without_torch_function():
+            self._gradients.pass_begins()
+            states: dict[int, LeafState] = {}
+            if not is_being_transformed():
+                for index, tensor in live.graph.leaves.items():
+                    if state := self._flow.tag_of(tensor).leaf:
+                        states[index], state.uses = state, 0
+                        state.facts.name = run.columns.parameter[index] or state.facts.name
+                        if live.call.accumulates:
+                            self._leaves.pass_begins(state, tensor)
+            tags = (self._context.tags.of(root) for root in live.call.roots)
+            roots = [tag for tag in tags if tag is not None]
+            if run.parent in self._scaled or any(tag.marks and tag.marks.scaled for tag in roots):
+                self._scaled.add(run)
+            edges = EdgeWatcher(self._context, live)
+
+        def ended() -> None:
+            with without_torch_function():
+                self._pass_ended(described, run, states, roots, edges)
+
+        return edges, AtEnd(ended)
+
+    def _pass_ended(
+        self,
+        described: DescribedPass,
+        run: Pass,
+        states: dict[int, LeafState],
+        roots: list[Tag],
+        edges: EdgeWatcher,
+    ) -> None:
+        context, graph = self._context, described.live.graph
+        is_scaled = run in self._scaled
+        self._scaled.discard(run)
+        if is_being_transformed():
+            return
+        facts = PassFacts(
+            run,
+            {index: state.facts for index, state in states.items()},
+            sent=edges.sent(),
+            steep=edges.steep,
+            withheld=edges.withheld,
+            definitions=edges.definitions,
+            scaled=is_scaled,
+            updated_at=context.updated_at,
+        )
+        self._read_loss(facts, described, roots)
+        with self._lock:
+            if run.status == "completed":
+                self._credit(facts, states, graph.leaves)
+            else:
+                for state in states.values():
+                    self._leaves.forget_gradient(state)
+                if run.status == "failed" and (
+                    found := self._pass_failures.explain(run, described)
+                ):
+                    self._review.add_failure(found)
+            self._pass_failures.remember(run, graph)
+            self._review.add_pass(facts)
+            if run.parent is None and run.kind == "backward" and not run.create_graph:
+                context.step += 1
+                self._flow.cuts.forget_escapes()
+                self._flow.nonfinite.by_line, context.history.last_nan = {}, None
+                if context.step & (context.step - 1) == 0:
+                    self._models.describe_unreached(sys._getframe())
+            if run.status == "completed":
+                self._retentions.pass_ended(run, graph, sys._getframe())
+
+    def _read_loss(self, facts: PassFacts, described: DescribedPass, roots: list[Tag]) -> None:
+        known = self._context.history.cuts
+        self._flow.nonfinite.check_now()
+        facts.nonfinite_at = self._flow.nonfinite.by_line
+        for tag in roots:
+            marks = tag.marks or NO_MARKS
+            self._context.history.behind_losses |= tag.live
+            origin = self._flow.nonfinite.named(marks.nonfinite, described.names)
+            facts.loss_nonfinite = facts.loss_nonfinite or origin
+            facts.constant_term = facts.constant_term or marks.constant_term
+            for cut, bits in all_cuts(tag).items():
+                if cut in known or len(known) < _MAX_CUTS:
+                    known[cut] = known.get(cut, 0) | bits
+        root, *others = described.live.call.roots or [None]
+        if self._context.light or others or not isinstance(root, Tensor):
+            return
+        if is_readable(root) and root.numel() == 1 and (found := total(root)) is not None:
+            (facts.loss,) = fetch([found])
+
+    def _credit(
+        self, facts: PassFacts, states: dict[int, LeafState], tensors: dict[int, Tensor]
+    ) -> None:
+        run = facts.run
+        fed = descendants(children_of(run, facts.withheld), run.roots) if facts.withheld else None
+        access = Access("accumulates into", self._context.thread.name, run.location)
+        for index, state in states.items():
+            if fed is not None and index not in fed:
+                continue
+            if run.kind == "grad":
+                state.facts.got_gradient |= any(target == index for _, target in facts.sent)
+            elif run.columns.ran[index] is not False:
+                self._leaves.accumulated(state, tensors[index], access)
+                facts.reached.append(state.facts)
+            else:
+                state.facts.pruned = True
+
+    def stop(self, frame: FrameType) -> None:
+        """Takes a last look at the user's tensors, and lets go of them."""
+        observation = self._context.session.observation
+        observation.inspectors = tuple(
+            x for x in observation.inspectors if x is not self._inspector
+        )
+        try:
+            with self._lock, without_torch_function():
+                self._models.describe_unreached(frame)
+                self._leaves.note_inherited_gradients()
+                self._retentions.look(frame, since_last_pass=True)
+                self._retentions.note_unwalked_sums(self._flow.running_sums)
+        finally:
+            self._retentions.close()
+            self._flow.nonfinite.close()
+            self._leaves.close()
+            self._context.tags.clear()
+            if not observation.inspectors:
+                _patches.undo()
+
+    def findings(
+        self, error: str | None, error_at: Location | None, mute: frozenset[str]
+    ) -> list[Finding]:
+        history = self._context.history
+        history.error, history.error_at = error, error_at
+        cuts = self._flow.cuts.recent_escapes()
+        if cuts and error and error.endswith(_NUMBER_HAS_NO_BACKWARD):
+            self._review.add_failure(NoHistory(error, error_at, cuts, None))
+        return self.findings_so_far(mute)
+
+    def findings_so_far(self, mute: frozenset[str]) -> list[Finding]:
+        with self._lock:
+            return self._review.findings(self._context.history, mute)

@@ -1,0 +1,56 @@
+"""Remembers the lines that wrote to each storage in place."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..._analysis.findings.failures import Write
+from ..._engine.facts_tensors import address, version
+from ..sites import SeenModule
+
+_MAX_STORAGES = 10_000
+_MAX_RUNS = 24
+
+
+@dataclass
+class _Run:
+    """Successive writes of one kind, and the versions that they left."""
+
+    write: Write
+    first: int
+    last: int
+
+
+class Writes:
+    def __init__(self) -> None:
+        self.modules: dict[str | None, SeenModule] = {}
+        """By the path that writes give for them."""
+        self._runs: dict[int | None, list[_Run]] = {}
+
+    def note(self, tensor: Tensor, write: Write) -> None:
+        now, key = version(tensor), address(tensor)
+        if now is None or key is None:
+            return
+        runs = self._runs.pop(key, [])
+        if runs and now <= runs[-1].last:
+            runs = [] if now < runs[-1].last else runs[:-1]  # Perhaps another tensor's memory.
+        if runs and runs[-1].write == write:
+            runs[-1].last = now
+        else:
+            runs.append(_Run(write, now, now))
+            if len(runs) > _MAX_RUNS:
+                del runs[_MAX_RUNS // 2]
+        self._runs[key] = runs  # The latest is last.
+        if len(self._runs) > _MAX_STORAGES:
+            self._runs = dict(list(self._runs.items())[_MAX_STORAGES // 2 :])
+
+    def first_after(self, key: int | None, expected: int, now: int) -> Write | None:
+        runs = self._runs.get(key)
+        if not runs or runs[-1].last != now:
+            return None
+        return next(run.write for run in runs if run.last > expected)
+
+    def latest_with_version(self, expected: int, now: int) -> Write | None:
+        """For a node that does not show what it saved."""
+        writes = (self.first_after(key, expected, now) for key in reversed(list(self._runs)))
+        return next(filter(None, writes), None)

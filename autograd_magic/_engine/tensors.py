@@ -1,0 +1,190 @@
+"""Reads tensors of every kind without the user's modes, subclasses or profiler noticing."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+
+from .._model import TensorSpec
+from .graph import RawNode
+
+_without_torch_function: Any = torch._C.DisableTorchFunction
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_function_modes = torch._C._len_torch_function_stack
+_transforms_are_active = torch._C._are_functorch_transforms_active
+_profiler_is_on = torch._C._autograd._profiler_enabled
+_functorch = torch._C._functorch
+_SUMMED_AS_THEY_ARE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_SMALLEST_EXACT_NORM = 1e-15  # Below this, squares underflow in single precision.
+_CHEAP_TO_WIDEN = 1024
+
+Norm = float | Tensor
+"""A tensor while it is still on its accelerator."""
+
+
+class Specs:
+    """Describes tensors, with one shared object for each distinct description."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, ...], tuple[TensorSpec]] = {}
+
+    def _single(self, source: Any) -> tuple[TensorSpec]:
+        key: tuple[Any, ...]
+        try:
+            key = (source.dtype, source.device, *source.shape)
+            known = self._known.get(key)
+        except (RuntimeError, TypeError):  # Nested and symbolic shapes.
+            key = (source.dtype, source.device, None)
+            known = self._known.get(key)
+        if known is None:
+            dtype, device, *sizes = key
+            shape = tuple(sizes) if all(type(size) is int for size in sizes) else None
+            name = str(dtype).removeprefix("torch.")
+            known = self._known[key] = (TensorSpec(shape, name, str(device), dtype.itemsize),)
+        return known
+
+    def of(self, tensor: Tensor) -> TensorSpec:
+        return self._single(tensor)[0]
+
+    def of_gradients(
+        self, nodes: Sequence[RawNode], fed: Callable[[], set[tuple[int, int]]]
+    ) -> list[tuple[TensorSpec | None, ...] | None]:
+        """What the engine expects in each slot. `fed` gives the (index, slot) pairs in use."""
+        found: list[tuple[TensorSpec | None, ...] | None] = []
+        single = self._single
+        for index, node in enumerate(nodes):
+            slots = node._input_metadata
+            if len(slots) == 1:
+                found.append(single(slots[0]))
+                continue
+            specs: list[TensorSpec | None] = []
+            for number, slot in enumerate(slots):
+                (spec,) = single(slot)
+                # An output that takes no gradient gets a slot that looks like a CPU scalar.
+                is_real = spec.shape != () or spec.device != "cpu" or (index, number) in fed()
+                specs.append(spec if is_real else None)
+            found.append(tuple(specs))
+        return found
+
+
+def runs_user_code(tensor: Tensor) -> bool:
+    """Whether an op on it would call a `__torch_dispatch__` that is not simply a device's own."""
+    return (
+        type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+        and tensor.device.type != torch._C._get_privateuse1_backend_name()
+    )
+
+
+def without_transforms(tensor: Tensor) -> Tensor:
+    while _functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def unwatched() -> contextlib.AbstractContextManager[Any]:
+    """Hides the block's ops from modes, subclasses, `torch.func` and the profiler."""
+    if _dispatch_modes() or _transforms_are_active() or _profiler_is_on():
+        return _hidden_from_all()
+    hidden: contextlib.AbstractContextManager[Any] = _without_torch_function()
+    return hidden
+
+
+@contextlib.contextmanager
+def _hidden_from_all() -> Iterator[None]:
+    modes = torch.utils._python_dispatch
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_without_torch_function())
+        stack.enter_context(torch._C._DisableFuncTorch())
+        if _dispatch_modes():
+            stack.enter_context(modes._disable_current_modes())
+        if _profiler_is_on():
+            torch._C._autograd._enable_record_function(False)
+            stack.callback(torch._C._autograd._enable_record_function, True)
+        yield
+
+
+def dense_values(tensor: Tensor) -> Tensor | None:
+    """Its numbers as an ordinary detached tensor, or `None` if it has no one set to read."""
+    while _functorch.is_gradtrackingtensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    if _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor):
+        return None
+    if tensor.layout is torch.jagged:
+        tensor = tensor._values  # type: ignore[assignment]
+    if tensor.is_meta or runs_user_code(tensor):
+        return None
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if tensor.is_mkldnn:
+        return tensor.to_dense()
+    if tensor.is_sparse:
+        return tensor.coalesce().values()
+    return tensor.values() if tensor.is_nested or tensor.layout is not torch.strided else tensor
+
+
+def _norm(values: Tensor) -> Norm:
+    if values.dtype not in _SUMMED_AS_THEY_ARE:
+        values = values.to(torch.complex64 if values.is_complex() else torch.float32)
+    norm: Tensor = vector_norm(values)
+    if not values.is_cpu:
+        return norm
+    number: float = norm.item()
+    if _SMALLEST_EXACT_NORM < number < math.inf or number != number or not values.numel():
+        return number
+    largest: float = vector_norm(values, math.inf).item()
+    if largest in (0, math.inf):
+        return largest
+    scaled = values.to(torch.complex128 if values.is_complex() else torch.float64) / largest
+    return largest * float(vector_norm(scaled))
+
+
+def _ordinary_norm(gradient: Tensor | None) -> float | None:
+    """The common case, at half the cost: a dense CPU tensor that nothing is watching."""
+    if type(gradient) is not Tensor or _function_modes() or _dispatch_modes():
+        return None
+    if _transforms_are_active() or _profiler_is_on() or gradient.dtype is not torch.float32:
+        return None
+    if gradient.requires_grad or not gradient.is_cpu or gradient.layout is not torch.strided:
+        return None
+    if gradient.is_nested or _functorch.is_legacy_batchedtensor(gradient):
+        return None
+    number: float = vector_norm(gradient).item() if gradient.numel() > _CHEAP_TO_WIDEN else 0
+    if not _SMALLEST_EXACT_NORM < number < math.inf:
+        number = vector_norm(gradient, dtype=torch.float64).item()  # No square is out of its range.
+    return number
+
+
+def norms(gradients: Sequence[Tensor | None]) -> list[Norm] | None:
+    """The L2 norm of each defined gradient, or `None` if one of them cannot be read."""
+    if len(gradients) == 1 and (number := _ordinary_norm(gradients[0])) is not None:
+        return [number]
+    results = []
+    with unwatched():
+        for gradient in gradients:
+            if gradient is not None:
+                values = dense_values(gradient)
+                if values is None:
+                    return None
+                results.append(_norm(values))
+    return results or None
+
+
+def fetch(pending: Sequence[Norm]) -> list[float]:
+    """Brings norms to the host with one transfer for each device."""
+    if all(type(norm) is float for norm in pending):
+        return cast(list[float], list(pending))
+    groups: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = {}
+    numbers = [0.0 if isinstance(norm, Tensor) else norm for norm in pending]
+    with unwatched():
+        for position, norm in enumerate(pending):
+            if isinstance(norm, Tensor):
+                groups.setdefault((norm.device, norm.dtype), {})[position] = norm
+        for group in groups.values():
+            fetched = torch.stack(list(group.values())).cpu().tolist()
+            for position, number in zip(group, fetched, strict=True):
+                numbers[position] = number
+    return numbers

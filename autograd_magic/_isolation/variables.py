@@ -1,0 +1,191 @@
+"""Copies variables, and the state of the random generators, to the child."""
+
+import importlib
+import io
+import marshal
+import pickle
+import random
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from types import CodeType, ModuleType, SimpleNamespace
+from typing import IO, Any
+
+import cloudpickle
+import torch
+from IPython.core.error import UsageError
+
+from .._engine.gradients import has_tensor_hooks
+from .needs import mentioned, needed
+
+_BACKEND_FLAGS = (
+    ("mkldnn", "enabled"),
+    ("cudnn", "enabled"),
+    ("cudnn", "benchmark"),
+    ("cudnn", "deterministic"),
+)
+_SHELLS_OWN = {"get_ipython", "exit", "quit", "open", "display", "In", "Out"}
+
+
+def _childs_namespace() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
+class _Namespace:
+    """Unpickles as the child's namespace, so copied functions see what the cell assigns."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _childs_namespace, ()
+
+
+def _with_gradient(rebuild: Any, arguments: tuple[Any, ...], gradient: torch.Tensor) -> Any:
+    tensor = rebuild(*arguments)
+    tensor.grad = gradient
+    return tensor
+
+
+def _lost_in_copying(value: object) -> list[str]:
+    if isinstance(value, torch.optim.Optimizer):
+        has_hooks = any(name.endswith("_hooks") and hooks for name, hooks in vars(value).items())
+        return ["the hooks of an optimizer"] if has_hooks else []
+    if not isinstance(value, torch.Tensor):
+        return []
+    if not value.is_leaf:
+        return [f"the graph behind a tensor of shape {list(value.shape)}, so no gradient passes it"]
+    return ["the hooks of a tensor"] if has_tensor_hooks(value) else []
+
+
+def _dump(variables: dict[str, Any], namespace: dict[str, Any], file: IO[bytes]) -> set[str]:
+    """Returns what was lost on the way."""
+    losses: set[str] = set()
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self.globals_ref[id(namespace)] = _Namespace()
+
+        def reducer_override(self, value: Any) -> Any:
+            losses.update(_lost_in_copying(value))
+            if isinstance(value, torch.Tensor) and value.is_leaf and value.grad is not None:
+                return _with_gradient, (*value.__reduce_ex__(self.proto)[:2], value.grad)
+            if isinstance(value, CodeType):
+                return marshal.loads, (marshal.dumps(value),)  # cloudpickle drops the file's name.
+            return super().reducer_override(value)
+
+    # Through torch, which keeps views on one storage and writes it without another copy.
+    module = SimpleNamespace(Pickler=Pickler, __name__="cloudpickle")
+    torch.save(variables, file, pickle_module=module, pickle_protocol=pickle.HIGHEST_PROTOCOL)
+    return losses
+
+
+class _Discard(io.RawIOBase):
+    def write(self, data: Any) -> int:
+        return len(data)
+
+
+def _why_not_copyable(name: str, value: object, namespace: dict[str, Any]) -> str | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            _dump({name: value}, namespace, _Discard())  # type: ignore[arg-type]
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def _has_history(value: object) -> bool:
+    items = list(value.values()) if isinstance(value, dict) else value
+    members = items if isinstance(items, list | tuple) else [value]
+    return any(isinstance(member, torch.Tensor) and not member.is_leaf for member in members)
+
+
+def _refuse(problems: dict[str, str]) -> None:
+    if problems:
+        reasons = "; ".join(f"`{name}` ({reason})" for name, reason in sorted(problems.items()))
+        raise UsageError(f"--isolate cannot copy {reasons}. Create it inside the cell instead.")
+
+
+def _submodules(variables: dict[str, Any], names: set[str]) -> list[str]:
+    """After `import a.b`, the variable is `a`, and the child must import `a.b` as well."""
+    roots = [f"{v.__name__}." for v in variables.values() if isinstance(v, ModuleType)]
+    return [
+        module
+        for module in list(sys.modules)
+        if any(
+            module.startswith(r) and names.issuperset(module[len(r) :].split(".")) for r in roots
+        )
+    ]
+
+
+def _process_state() -> dict[str, Any]:
+    numpy = sys.modules.get("numpy.random")
+    return {
+        "python": random.getstate(),
+        "numpy": numpy and numpy.get_state(),
+        "torch": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else None,
+        "dtype": torch.get_default_dtype(),
+        "device": str(torch.get_default_device()),
+        "threads": torch.get_num_threads(),
+        "grad": torch.is_grad_enabled(),
+        "anomaly": torch.is_anomaly_enabled(),
+        "deterministic": torch.get_deterministic_debug_mode(),
+        "backends": [getattr(getattr(torch.backends, name), flag) for name, flag in _BACKEND_FLAGS],
+    }
+
+
+def save_variables(
+    path: Path, statements: Sequence[CodeType], namespace: dict[str, Any], local_ns: dict[str, Any]
+) -> None:
+    sure, maybe = needed(statements)
+    visible = {**namespace, **local_ns}
+    names = {n for n in (sure | maybe) - _SHELLS_OWN if n in visible and not n.startswith("__")}
+    with_history = {name for name in names if _has_history(visible[name])}
+    reason = "it is the result of earlier ops, whose graph cannot leave this process"
+    _refuse(dict.fromkeys(with_history & sure, reason))
+    variables = {name: visible[name] for name in sorted(names - with_history)}
+
+    def write() -> None:
+        extras = {
+            "state": _process_state(),
+            "imports": _submodules(variables, mentioned(statements)),
+        }
+        with path.open("wb") as file:
+            losses = _dump({"variables": variables, **extras}, namespace, file)
+        if losses:
+            print(f"--isolate could not copy {'; '.join(sorted(losses))}.", file=sys.stderr)
+
+    try:
+        write()
+    except Exception:
+        reasons = {name: _why_not_copyable(name, v, namespace) for name, v in variables.items()}
+        problems = {name: reason for name, reason in reasons.items() if reason}
+        _refuse({name: reason for name, reason in problems.items() if name in sure})
+        variables = {name: value for name, value in variables.items() if name not in problems}
+        write()
+
+
+def load_variables(path: Path) -> None:
+    """In the child. The file is its parent's, in a folder that only their user can read."""
+    content = torch.load(path, weights_only=False)
+    path.unlink()
+    for module in content["imports"]:
+        importlib.import_module(module)
+    _childs_namespace().update(content["variables"])
+    state = content["state"]
+    random.setstate(state["python"])
+    if state["numpy"]:
+        importlib.import_module("numpy.random").set_state(state["numpy"])
+    torch.set_rng_state(state["torch"])
+    if state["cuda"]:
+        torch.cuda.set_rng_state_all(state["cuda"])
+    torch.set_default_dtype(state["dtype"])
+    if state["device"] != "cpu":
+        torch.set_default_device(state["device"])
+    torch.set_num_threads(state["threads"])
+    torch.set_grad_enabled(state["grad"])
+    torch.set_anomaly_enabled(state["anomaly"])
+    torch.set_deterministic_debug_mode(state["deterministic"])
+    for (name, flag), value in zip(_BACKEND_FLAGS, state["backends"], strict=True):
+        setattr(getattr(torch.backends, name), flag, value)

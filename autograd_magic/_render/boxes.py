@@ -1,0 +1,90 @@
+"""The folded graph as flat boxes and arrows, for the pictures that cannot be opened."""
+
+from dataclasses import dataclass
+
+from .._analysis.columns import tally
+from .._analysis.folding import Folding
+from .._analysis.gradients import has_nonfinite_norm
+from .._analysis.groups import Group, Item
+from .._analysis.ops import LEAF, node_name, op_name
+from .._analysis.totals import Total, total_of
+from .._model import Pass, TraceData
+from . import words
+
+
+@dataclass(frozen=True)
+class Box:
+    title: str
+    detail: str
+    total: Total
+    stopped: bool
+    """The pass ended here."""
+    idle: bool
+    """None of its nodes ran."""
+
+
+@dataclass(frozen=True)
+class Arrow:
+    source: int
+    target: int
+    shape: str
+    crosses_threads: bool
+
+
+def main_pass(trace: TraceData) -> Pass:
+    """The one to show first: one that went wrong, or else the largest of the outermost."""
+    unfinished = [run for run in trace.passes if run.status != "completed"]
+    if unfinished:
+        return unfinished[0]
+    blamed = trace.findings[0] if trace.findings else None
+
+    def interest(run: Pass) -> tuple[bool, bool, bool, int]:
+        has_the_line = blamed is not None and blamed.location in tally(run.columns.location)
+        overflowed = blamed is not None and has_nonfinite_norm(run)
+        return has_the_line, overflowed, run.parent is None, len(run.nodes)
+
+    return max(trace.passes, key=interest)
+
+
+def pass_at(trace: TraceData, index: int) -> Pass:
+    if not -len(trace.passes) <= index < len(trace.passes):
+        has = words.counted(len(trace.passes), "pass")
+        raise IndexError(f"There is no pass_index {index}: the trace has {has}.")
+    return trace.passes[index]
+
+
+def flat_graph(folding: Folding) -> tuple[list[Box], list[Arrow]]:
+    run = folding.run
+    members: dict[Item, list[int]]
+    if folding.is_tiny:
+        members = {index: [index] for index in folding.order}
+    else:
+        members = folding.boxes(folding.opened())
+    box_of = {index: at for at, nodes in enumerate(members.values()) for index in nodes}
+
+    arrows: dict[tuple[int, int], Arrow] = {}
+    for (source, target), slot in zip(run.edges, run.edge_slots, strict=True):
+        ends = box_of[source], box_of[target]
+        to_shared_parameter = not folding.is_tiny and run.columns.name[target] == LEAF
+        if ends[0] != ends[1] and ends not in arrows and not to_shared_parameter:
+            shapes = run.nodes[target].shapes
+            threads = {run.columns.thread[source], run.columns.thread[target]} - {None}
+            arrows[ends] = Arrow(
+                *ends, words.shape(shapes[slot] if shapes else None), len(threads) > 1
+            )
+    return [_box(folding, *entry) for entry in members.items()], list(arrows.values())
+
+
+def _box(folding: Folding, item: Item, nodes: list[int]) -> Box:
+    run, title = folding.run, folding.title(item)
+    if isinstance(item, Group):
+        detail = words.counted(len(nodes), "node")
+        # With no frames around the boxes, a module needs its whole path.
+        title = item.module if item.kind == "module" and item.module else title
+    else:
+        node = run.nodes[item]
+        detail = f"line {node.location.line}" if node.location else ""
+        if title != node_name(node.name):
+            title, detail = node.parameter or node.module or title, op_name(node.name)
+    idle = all(run.columns.ran[index] is False for index in nodes)
+    return Box(title, detail, total_of(run, nodes), run.stopped_at in nodes, idle)

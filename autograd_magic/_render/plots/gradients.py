@@ -1,0 +1,68 @@
+"""Each leaf's gradient norm on a log scale, with what a log scale cannot show set beside it."""
+
+import math
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from ..._analysis.gradients import named_leaves
+from ..._analysis.order import flow_order
+from ..._model import Node, Pass
+from .. import words
+from ..summary import NOT_RECORDED
+from .canvas import BLUE, GREY, LITERAL, ORANGE, RED, legend_above, new_axes, say, tidy
+
+_MOST_LABELS = 30
+# A marker, a colour, and a height as a share of the axes.
+_OFF_SCALE = {
+    "zero": ("v", ORANGE, 0.03),
+    "NaN or Inf": ("X", RED, 0.97),
+    "None": ("s", GREY, 0.03),
+    "not run": ("_", GREY, 0.03),
+}
+
+
+def _state(leaf: Node) -> str:
+    if leaf.grad_norm is None:
+        return "not run" if leaf.ran is False else "None"
+    if not math.isfinite(leaf.grad_norm):
+        return "NaN or Inf"
+    return "norm" if leaf.grad_norm else "zero"
+
+
+def draw_gradients(run: Pass, light: bool, ax: Axes | None = None) -> Axes:
+    ax = ax or new_axes(9, 4.8)
+    if light:
+        return say(ax, "A light trace does not measure gradients.")
+    named = list(named_leaves(run, flow_order(run)).items())[::-1]
+    leaves = [run.nodes[index] for _, index in named]
+    if not leaves:
+        return say(ax, "This pass has no leaves." if run.nodes else NOT_RECORDED)
+
+    states = [_state(leaf) for leaf in leaves]
+    key: dict[str, Artist] = {}
+    measured = [at for at, state in enumerate(states) if state == "norm"]
+    if measured:
+        norms = [leaves[at].grad_norm or 0 for at in measured]
+        (key["norm"],) = ax.plot(measured, norms, "o", color=BLUE, markersize=5)
+        ax.set_yscale("log")
+        ax.set_ylim(min(norms) / 4, max(norms) * 4)
+    else:
+        ax.set_yticks([])
+    for state, (marker, colour, height) in _OFF_SCALE.items():
+        if spots := [at for at, its_state in enumerate(states) if its_state == state]:
+            (key[state],) = ax.plot(
+                spots, [height] * len(spots), marker, c=colour, transform=ax.get_xaxis_transform()
+            )
+
+    ticks = range(0, len(named), (len(named) - 1) // _MOST_LABELS + 1)
+    names = words.without_common_start([name for name, _ in named])
+    labels = [words.shortened(names[at], 28) for at in ticks]
+    ax.set_xticks(ticks, labels, rotation=45, ha="right", rotation_mode="anchor", size=8, **LITERAL)
+    ax.set(xlim=(-0.7, len(named) - 0.3), ylabel="gradient norm (L2)")
+    ax.set_xlabel("leaves, from the input to the loss")
+    ax.grid(axis="y", alpha=0.25)
+    tidy(ax)
+    if set(key) != {"norm"}:
+        legend_above(ax, key)
+    return ax

@@ -1,0 +1,105 @@
+"""The display without scripts: tables and PNG pictures, which every sanitiser lets through."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+from html import escape
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from .._analysis.folding import Folding
+from .._analysis.thread_story import explain_threads
+from .._analysis.totals import line_totals
+from .._model import Finding, Location, TraceData
+from . import summary, words
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_LISTED = 8
+_LEFT = 'style="text-align:left"'
+
+
+def static_html(trace: TraceData, folding: Folding | None, view: str | None = None) -> str:
+    """`folding` is that of the pass to draw, unless there is none or it is too large."""
+    outcomes = {
+        f"{summary.pass_label(run, trace)}. {outcome}": None
+        for run in trace.passes
+        if (outcome := summary.outcome(run, trace))
+    }
+    parts = [
+        f"<p><b>{escape(summary.headline(trace, measured=True))}</b></p>",
+        *(_finding(finding, trace) for finding in trace.findings),
+        *map(_paragraph, [*islice(outcomes, _MOST_LISTED), *summary.remarks(trace)]),
+    ]
+    if folding is not None:
+        parts += _pictures(trace, folding, view)
+    elif trace.passes:
+        parts.append(_paragraph(f"The graph is too large to draw here. {summary.SEE_ALL}"))
+    if any(run.nodes for run in trace.passes):
+        parts.append(_slowest_lines(trace))
+    # The classes keep MathJax from reading a "$" in the user's code as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{_prose(text)}</p>"
+
+
+def _prose(text: str) -> str:
+    return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))
+
+
+def _line(location: Location | None, trace: TraceData) -> str:
+    code = location and location.text and words.shortened(location.text, 100)
+    return escape(words.place(location, trace)) + (f": <code>{escape(code)}</code>" if code else "")
+
+
+def _finding(finding: Finding, trace: TraceData) -> str:
+    title = f"<b>{escape(finding.severity.capitalize())}: {escape(finding.kind)}</b>"
+    lines = [
+        title + (f" at {_line(finding.location, trace)}" if finding.location else ""),
+        _prose(words.without_paths(finding.message, trace)),
+        *(f"{escape(label)}: {_line(at, trace)}" for label, at in finding.related.items()),
+        f"<b>Fix:</b> {_prose(finding.fix)}",
+    ]
+    return f'<blockquote style="white-space:pre-wrap">{"<br>".join(lines)}</blockquote>'
+
+
+def _pictures(trace: TraceData, folding: Folding, view: str | None) -> Iterator[str]:
+    from .plots.graph import draw_graph
+    from .plots.timeline import draw_timeline
+
+    graph = _paragraph(summary.NOT_RECORDED)
+    if folding.order:
+        graph = _picture(lambda: draw_graph(folding), "The backward graph, folded by module")
+    if len(trace.passes) > 1:
+        graph = _paragraph(summary.numbered_label(folding.run, trace)) + graph
+    timeline = _picture(lambda: draw_timeline(trace), "What each thread ran, over time")
+    if view == "timeline":
+        yield from [timeline, *map(_paragraph, explain_threads(trace)), graph]
+    else:
+        yield from [graph, timeline]
+
+
+def _picture(draw: Callable[[], "Axes"], description: str) -> str:
+    from .plots.canvas import rendered
+
+    source = "data:image/png;base64," + base64.b64encode(rendered(draw)).decode()
+    return f'<p><img alt="{description}" style="max-width:100%" src="{source}"></p>'
+
+
+def _slowest_lines(trace: TraceData) -> str:
+    totals = dict(islice(line_totals(trace).items(), _MOST_LISTED))
+    on_device = any(total.device_ns is not None for total in totals.values())
+    times = "<th>Host time</th><th>Device time</th>" if on_device else "<th>Time</th>"
+    rows = [f"<th {_LEFT}>Slowest lines in backward</th>{times}<th>Nodes</th><th>Saved</th>"]
+    for line, total in totals.items():
+        cells = [
+            words.duration(total.host_ns),
+            *[words.duration(total.device_ns)] * on_device,
+            f"{total.nodes:,}",
+            words.size(total.saved_bytes),
+        ]
+        rows.append(f"<td {_LEFT}>{_line(line, trace)}</td><td>{'</td><td>'.join(cells)}</td>")
+    return f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table>"

@@ -1,0 +1,41 @@
+"""Every node of a trace as a pandas DataFrame."""
+
+from typing import Any
+
+from .._model import TraceData
+
+_AS_RECORDED = (
+    "name", "ran", "module", "parameter", "region", "start_ns", "end_ns", "duration_ns",
+    "device_ns", "grad_norm", "saved_bytes", "device", "shapes", "dtypes",
+)  # fmt: skip
+_WHOLE_NUMBERS = ("start_ns", "end_ns", "duration_ns", "device_ns", "saved_bytes", "line")
+
+
+def as_dataframe(trace: TraceData) -> Any:
+    try:
+        import pandas as pd
+    except ImportError:
+        raise ImportError("to_dataframe() needs pandas: run `pip install pandas`.") from None
+
+    rows = [
+        (
+            index,
+            run.number,
+            node.index,
+            *(getattr(node, name) for name in _AS_RECORDED),
+            node.thread and node.thread.name,
+            *((at.file, at.line, at.text) if (at := node.location) else (None, None, None)),
+        )
+        for index, run in enumerate(trace.passes)
+        for node in run.nodes
+    ]
+    names = ["pass_index", "pass_number", "node", *_AS_RECORDED, "thread", "file", "line", "code"]
+    frame = pd.DataFrame(rows, columns=names)
+    # pandas writes both as NaN, and a NaN gradient must not be taken for an unmeasured one.
+    frame["grad_is_nan"] = [
+        None if norm is None else norm != norm
+        for run in trace.passes
+        for norm in run.columns.grad_norm
+    ]
+    flags = {"ran": "boolean", "grad_is_nan": "boolean", "grad_norm": "float64"}
+    return frame.astype({**dict.fromkeys(_WHOLE_NUMBERS, "Int64"), **flags})

@@ -1,0 +1,104 @@
+"""The trace as plain text: a notebook's `text/plain`, and all that a terminal shows."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from .._analysis.columns import tally
+from .._analysis.fingerprint import fingerprint
+from .._analysis.gaps import gaps
+from .._analysis.ops import op_name
+from .._analysis.thread_story import explain_threads
+from .._analysis.totals import line_totals
+from .._model import Finding, Location, Pass, TraceData
+from . import summary, words
+
+_MOST_PASSES = 12
+_MOST_LISTED = 8
+
+
+def as_text(trace: TraceData, *, view: str | None = None, measured: bool = False) -> str:
+    """With `measured` it has times, which differ from run to run."""
+    sections = [
+        [summary.headline(trace, measured=measured)],
+        *(list(_finding(finding, trace)) for finding in trace.findings),
+        [*_passes(trace), *map(summary.gap_label, gaps(trace)[:_MOST_PASSES])],
+        list(_slowest_lines(trace) if measured else _busiest_lines(trace)),
+        explain_threads(trace) if view == "timeline" else [],
+        summary.remarks(trace),
+    ]
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _quoted(location: Location | None, trace: TraceData) -> str:
+    text = f": {words.shortened(location.text, 100)}" if location and location.text else ""
+    return words.place(location, trace) + text
+
+
+def _finding(finding: Finding, trace: TraceData) -> Iterator[str]:
+    where = f" at {_quoted(finding.location, trace)}" if finding.location else ""
+    yield f"{finding.severity.capitalize()} [{finding.kind}]{where}"
+    yield f"  {words.without_paths(finding.message, trace)}"
+    for label, location in finding.related.items():
+        yield f"  {label}: {_quoted(location, trace)}"
+    yield f"  Fix: {finding.fix}"
+
+
+def _passes(trace: TraceData) -> Iterator[str]:
+    """Passes that read the same are listed once."""
+    entries = [(run.status == "completed", _one_pass(run, trace)) for run in trace.passes]
+    if len({run.thread for run in trace.passes if run.parent is None}) > 1:
+        entries.sort()  # Which thread starts first is chance.
+    alike = sorted(Counter(entries).items(), key=lambda entry: entry[0][0])
+    for (_, (first, *rest)), count in alike[:_MOST_PASSES]:
+        yield first + (f", {count:,} times" if count > 1 else "")
+        yield from rest
+    if hidden := sum(count for _, count in alike[_MOST_PASSES:]):
+        yield f"and {words.counted(hidden, 'more pass')}"
+
+
+def _one_pass(run: Pass, trace: TraceData) -> tuple[str, ...]:
+    if not run.nodes:
+        first = f"{summary.pass_label(run, trace)}: {run.status}, graph not recorded"
+        return (first, f"  {outcome}") if (outcome := summary.outcome(run, trace)) else (first,)
+    ops = Counter(map(op_name, run.columns.name))
+    commonest = sorted(ops.items(), key=lambda entry: (-entry[1], entry[0]))
+    parameters = [name for name in run.columns.parameter if name]
+    threads = sorted({words.thread_role(thread) for thread in tally(run.columns.thread) if thread})
+    size = f"{words.counted(len(run.nodes), 'node')}, {words.counted(len(run.edges), 'edge')}"
+    details = [
+        summary.outcome(run, trace),
+        _listed("ops", [f"{name} {words.TIMES}{count:,}" for name, count in commonest]),
+        _listed("leaves", sorted(parameters), most=4),
+        # How far an interrupted pass got is chance, and so are the threads that it reached.
+        _listed("ran on", threads) if run.status != "interrupted" else None,
+    ]
+    return (
+        f"{summary.pass_label(run, trace)}: {run.status}, {size}, graph {fingerprint(run)}",
+        *(f"  {detail}" for detail in details if detail),
+    )
+
+
+def _listed(label: str, items: list[str], most: int = _MOST_LISTED) -> str | None:
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return f"{label}: {', '.join(items[:most])}{rest}" if items else None
+
+
+def _busiest_lines(trace: TraceData) -> Iterator[str]:
+    nodes = tally([line for run in trace.passes for line in run.columns.location])
+    ranked = sorted((-count, _quoted(line, trace)) for line, count in nodes.items())
+    if ranked:
+        yield "Lines with the most nodes:"
+    for count, line in ranked[:_MOST_LISTED]:
+        yield f"  {-count:>7,}  {line}"
+
+
+def _slowest_lines(trace: TraceData) -> Iterator[str]:
+    totals = line_totals(trace)
+    if totals:
+        yield "Slowest lines in backward:"
+    for line, total in islice(totals.items(), _MOST_LISTED):
+        times = f"{words.duration(total.host_ns):>8}"
+        if total.device_ns is not None:
+            times += f" host, {words.duration(total.device_ns):>8} device"
+        yield f"  {times}  {words.counted(total.nodes, 'node'):>12}  {_quoted(line, trace)}"

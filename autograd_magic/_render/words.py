@@ -1,0 +1,88 @@
+"""How numbers, places and threads are written."""
+
+from collections import Counter
+from pathlib import PureWindowsPath
+
+from .._analysis.ops import node_name
+from .._model import Location, Node, Thread, TraceData
+from .._model.words import counted as counted
+
+UNKNOWN = "unknown"
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+def _scaled(value: float, units: tuple[str, ...]) -> str:
+    for unit in units[:-1]:
+        if value < 999.5:
+            return f"{value:.3g} {unit}"
+        value /= 1000
+    return f"{value:.3g} {units[-1]}" if value < 999.5 else f"{value:,.0f} {units[-1]}"
+
+
+def duration(nanoseconds: float | None) -> str:
+    return UNKNOWN if nanoseconds is None else _scaled(nanoseconds, ("ns", "µs", "ms", "s"))
+
+
+def size(nbytes: float | None) -> str:
+    return UNKNOWN if nbytes is None else _scaled(nbytes, ("B", "kB", "MB", "GB", "TB"))
+
+
+def shape(sizes: tuple[int, ...] | None) -> str:
+    return UNKNOWN if sizes is None else TIMES.join(map(str, sizes)) or "scalar"
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def tail(path: str, most: int) -> str:
+    """As many of a dotted path's last parts as fit."""
+    while len(path) > most and "." in path:
+        path = path.partition(".")[2]
+    return shortened(path, most)
+
+
+def without_common_start(paths: list[str]) -> list[str]:
+    """Drops the leading parts that nearly all of these dotted paths have, such as `model.`."""
+    while len(paths) > 2:
+        heads = Counter(path.partition(".")[0] + "." for path in paths if path.count(".") > 1)
+        head, count = max(heads.items(), key=lambda entry: entry[1], default=("", 0))
+        numbered = any(path.removeprefix(head)[:1].isdigit() for path in paths)
+        if count < 0.8 * len(paths) or numbered:
+            break
+        paths = [path.removeprefix(head) for path in paths]
+    return paths
+
+
+def device(name: str) -> str:
+    return f"{name} (simulated)" if name.startswith("sim") else name
+
+
+def thread_role(thread: Thread) -> str:
+    role = "thread of unknown role" if thread.role == "unknown" else f"{thread.role} thread"
+    return f"thread for {device(thread.device)}" if thread.device else role
+
+
+def file_name(file: str, cell: int | None = None) -> str:
+    """Never a whole path: outputs get shared."""
+    return PureWindowsPath(file).name if cell is None else f"In[{cell}]"
+
+
+def place(location: Location | None, trace: TraceData) -> str:
+    """The traced cell's number is left out, since it changes with every run."""
+    if location is None:
+        return "line unknown"
+    in_traced_cell = location.cell is not None and location.file == trace.main_file
+    return f"line {location.line}" if in_traced_cell else str(location)
+
+
+def node_label(node: Node, trace: TraceData) -> str:
+    details = [node.parameter or node.module, place(node.location, trace) if node.location else ""]
+    known = ", ".join(filter(None, details))
+    return node_name(node.name) + (f" ({known})" if known else "")
+
+
+def without_paths(message: str, trace: TraceData) -> str:
+    for file in filter(None, trace.sources):
+        message = message.replace(file, file_name(file))
+    return message

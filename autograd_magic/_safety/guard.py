@@ -1,0 +1,245 @@
+"""Makes a stretch of the user's code safe to stop. Recordings and guarded cells each have one."""
+
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from types import FrameType
+from typing import ClassVar
+
+from torch import Tensor
+
+from .._capture.described import DescribedPass
+from .._capture.session import Listener, Session
+from .._capture.sources import FindCell
+from .._engine.faults import Shield
+from .._engine.gradients import RetainingTensors
+from .._engine.live_pass import PassWatcher
+from .._engine.native_libraries import native_caller_is_loaded
+from .._engine.patches import Patches
+from .._model.records import PhaseKind
+from .._model.words import timeout_error
+from .._process.interpreter import thread_frames
+from . import requests, status
+from .guarded_pass import GuardedPass, Surroundings, running
+from .interrupts import Interrupts
+from .requests import Overdue, StopRequest
+from .safe_points import account_outside_pass, raise_from_afar
+from .watchdog import Watchdog
+
+_TICK_SECONDS = 0.1
+_NUDGE_SECONDS = 0.002
+_ANNOUNCE_AFTER_SECONDS = 0.5
+_PROGRESS_AFTER_SECONDS = 1.0
+_TIMEOUT_AGAIN_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class GuardSettings:
+    timeout: float | None = None
+    undo_copy: bool = True
+    is_unasked: bool = False
+    """For a cell that is guarded only because all are, and may have nothing to do with torch."""
+    progress: status.ProgressDisplay | None = None
+    main_file: str | None = None
+
+    def __post_init__(self) -> None:
+        seconds = self.timeout
+        is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
+        if seconds is not None and not (is_number and seconds > 0):
+            raise ValueError(f"The timeout must be a positive number of seconds, not {seconds!r}.")
+
+
+class Guard(Listener):
+    """Guards can nest. The innermost then watches the passes, on behalf of all."""
+
+    _open: ClassVar[list["Guard"]] = []
+    _retaining: ClassVar[RetainingTensors]
+    _patches: ClassVar = Patches()
+    _lock: ClassVar = threading.RLock()
+
+    def __init__(self, settings: GuardSettings, companions: Sequence[Listener]) -> None:
+        """`companions` join and leave the session with the guard, safe from interrupts."""
+        self._settings = settings
+        self._progress = settings.progress
+        self._companions = companions
+        self._watchdog = Watchdog(self._tick)
+        self._exits = ExitStack()
+        self._requests: list[StopRequest] = []
+        self._phase: PhaseKind | None = None
+        self._has_timed_out = False
+        self._overdue_account: str | None = None
+        self.passes_begun = 0
+        self.main_file = settings.main_file
+
+    def open(
+        self, frame: FrameType, find_cell: FindCell, last_step: Callable[[], object] = lambda: None
+    ) -> Session:
+        """`last_step` runs on closing, after the session is left but still safe from interrupts."""
+        self._target = threading.get_ident()
+        spares = self._settings.is_unasked or self._target != threading.main_thread().ident
+        self._spared = {thread.ident for thread in threading.enumerate()} if spares else set()
+        self._began = time.monotonic()
+        self._deadline = self._began + (self._settings.timeout or math.inf)
+        with ExitStack() as exits:
+            # First in and last out, so that no interrupt can cut the other steps short.
+            if interrupts := Interrupts.install(self._request, self._defer):
+                exits.callback(interrupts.uninstall)
+            exits.callback(last_step)
+            if self._progress:
+                exits.callback(self._progress.close)
+            exits.callback(self._watchdog.stop)
+            self._watchdog.start()
+            self._enlist()
+            exits.callback(self._resign)
+            for listener in (self, *self._companions):
+                self._session = Session.join(listener, frame, find_cell)
+                exits.callback(self._session.leave, listener)
+            if interrupts and native_caller_is_loaded():
+                interrupts.wakeup.arm()  # We may first hear of their pass on a device thread.
+            start = self._session.sources.innermost(frame)
+            self.main_file = self.main_file or (start.file if start else None)
+            self._exits = exits.pop_all()
+        return self._session
+
+    def close(self, error: BaseException | None) -> None:
+        """Raises the exception of a stop that has found no safe point before now."""
+        self._exits.close()
+        for request in self._requests:
+            requests.forget(request)
+        for request in self._requests:
+            is_stopping = isinstance(error, KeyboardInterrupt | TimeoutError)
+            if request.delivered_at is None and not is_stopping:
+                request.make_error_outside_pass = None
+                if request.make_error == self._overdue:
+                    request.make_error = self._timeout_error
+                request.deliver(account_outside_pass(request))
+
+    def _enlist(self) -> None:
+        with self._lock:
+            if not Guard._open:
+                Guard._retaining = RetainingTensors(self._patches)
+            Guard._open.append(self)
+
+    def _resign(self) -> None:
+        with self._lock:
+            if self in Guard._open:  # Not in a forked child.
+                Guard._open.remove(self)
+            if not Guard._open:
+                self._patches.undo()
+
+    @classmethod
+    def _close_in_forked_child(cls) -> None:
+        cls._lock = threading.RLock()
+        cls._patches.undo()
+        cls._open.clear()
+        requests.pending.clear()
+        running.clear()
+        if Interrupts.current is not None:
+            Interrupts.current.abandon()
+
+    def watch(self, described: DescribedPass) -> list[PassWatcher]:
+        self.passes_begun += described.live.parent is None
+        if Guard._open[-1:] != [self]:
+            return []
+        redispatcher = self._session.observation.redispatcher
+        surroundings = Surroundings(
+            may_copy=all(guard._settings.undo_copy for guard in Guard._open),
+            main_file=self.main_file,
+            wakeup=Interrupts.current.wakeup if Interrupts.current else None,
+            retaining=Guard._retaining,
+            hooks_were_registered=lambda: redispatcher.has_intercepted(Tensor.register_hook),
+            on_deferred=self._defer,
+        )
+        return [GuardedPass(described, surroundings, self.passes_begun)]
+
+    def phase_changed(self, kind: PhaseKind | None) -> None:
+        self._phase = kind
+
+    def _request(self, make_error: Callable[[str], BaseException]) -> StopRequest:
+        with_own_guard = {guard._target for guard in Guard._open}
+        others = set(thread_frames()) - self._spared - with_own_guard - {self._target}
+        request = StopRequest(make_error, self._target, others)
+        self._requests.append(request)
+        requests.pending.append(request)
+        return request
+
+    def _defer(self, request: StopRequest) -> None:
+        request.needs_nudge = True
+        for guard in Guard._open or [self]:
+            guard._watchdog.wake()
+
+    def _tick(self) -> float:
+        now = time.monotonic()
+        if Interrupts.current is not None:
+            Interrupts.current.wakeup.poll()
+        if now >= self._deadline:
+            self._time_out()
+        is_nudging = False
+        for request in list(self._requests):
+            is_nudging |= self._look_after(request, now)
+        if is_nudging:
+            return _NUDGE_SECONDS
+        self._show_progress(now - self._began)
+        return max(0, min(_TICK_SECONDS, self._deadline - time.monotonic()))
+
+    def _time_out(self) -> None:
+        """If the code catches the `TimeoutError` and goes on, the next one cannot be caught so."""
+        self._deadline = time.monotonic() + _TIMEOUT_AGAIN_SECONDS
+        is_first = not self._has_timed_out
+        if not any(r.delivered_at is None or r.is_being_handled() for r in self._requests):
+            request = self._request(self._timeout_error if is_first else self._overdue)
+            request.make_error_outside_pass = self._overdue
+            request.needs_nudge = self._has_timed_out = True
+
+    def _timeout_error(self, account: str) -> BaseException:
+        return timeout_error(self._settings.timeout or 0, account)
+
+    def _overdue(self, account: str) -> BaseException:
+        self._overdue_account = account
+        return Overdue(*self._timeout_error(account).args)
+
+    def outcome(self, error: BaseException | None) -> BaseException | None:
+        """The exception with which the block is to end, given the one that reached its end."""
+        if self._overdue_account is None or not isinstance(error, Overdue | None):
+            return error
+        public = self._timeout_error(self._overdue_account)
+        return public.with_traceback(error.__traceback__ if error else None)
+
+    def _look_after(self, request: StopRequest, now: float) -> bool:
+        """Returns whether it needs attention again soon."""
+        if request.delivered_at is not None:
+            if now - request.delivered_at > _TICK_SECONDS and not request.is_being_handled():
+                requests.forget(request)
+                self._requests.remove(request)
+            return False
+        is_overdue = now - request.made_at > _ANNOUNCE_AFTER_SECONDS
+        if is_overdue and not request.is_announced and (reason := status.why_waiting(request)):
+            request.is_announced = True
+            with Shield(self._session.notice, "why a stop had to wait"):
+                print(reason, file=sys.stderr, flush=True)
+        if not request.needs_nudge:
+            return False
+        time.sleep(_NUDGE_SECONDS / 4)  # Lets the target move on from where it was.
+        interrupts = Interrupts.current
+        if interrupts and interrupts.has_handler and request.target == interrupts.main_thread:
+            request.needs_nudge = False
+            interrupts.nudge()
+        else:
+            raise_from_afar(request)
+        return True
+
+    def _show_progress(self, seconds: float) -> None:
+        # A guarded cell that never calls backward is none of our business.
+        is_ours = self.passes_begun or not self._settings.is_unasked
+        if self._progress and is_ours and seconds > _PROGRESS_AFTER_SECONDS:
+            with Shield(self._session.notice, "the progress display"):
+                self._progress.update(status.progress(self.passes_begun, self._phase, seconds))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=Guard._close_in_forked_child)

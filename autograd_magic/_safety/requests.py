@@ -1,0 +1,102 @@
+"""A wish to stop, from the moment that it is made until the user's code has its exception."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from traceback import walk_stack
+from typing import NoReturn
+
+from .._process.interpreter import exception_being_handled, thread_frames
+from .accounts import for_one_rank
+from .undo import SharedSnapshots
+
+pending: list["StopRequest"] = []
+"""Every node looks at this list, so it is empty unless a stop is under way."""
+_MAX_CONTEXT_DEPTH = 8
+_removing = threading.RLock()
+
+
+class PassStopped(BaseException):
+    """Carries a stop through the engine, to be turned into the user's exception at its end."""
+
+
+class Overdue(BaseException):
+    """Carries a timeout to the end of its block, where it becomes a `TimeoutError`.
+
+    That is an `OSError`, which libraries catch and ignore: `Process.join` would simply return.
+    """
+
+
+@dataclass(eq=False)
+class StopRequest:
+    make_error: Callable[[str], BaseException]
+    """Builds the exception from our account of what happened."""
+    target: int
+    """The thread that runs the cell."""
+    others: set[int]
+    """Other threads, whose passes are stopped too."""
+    make_error_outside_pass: Callable[[str], BaseException] | None = None
+    made_at: float = field(default_factory=time.monotonic)
+    is_forced: bool = False
+    needs_nudge: bool = False
+    """The target was not at a safe point, and nothing will tell us when it reaches one."""
+    is_announced: bool = False
+    waited_for: str | None = None
+    accounts: list[str] = field(default_factory=list)
+    """What happened to passes on other threads."""
+    snapshots: SharedSnapshots = field(default_factory=dict)
+    is_being_raised: bool = False
+    delivered_at: float | None = None
+    error_id: int | None = None
+    """Only the id, since the exception's traceback holds the user's tensors."""
+
+    def applies_to(self, caller: int) -> bool:
+        if caller == self.target:
+            return self.delivered_at is None
+        return caller in self.others and (self.delivered_at is None or self._awaits_others())
+
+    def _awaits_others(self) -> bool:
+        """The exception is held up, by the end of a `with pool:` for instance."""
+        frame = thread_frames().get(self.target)
+        is_joining = (
+            any(f.f_code.co_name == "join" for f, _ in walk_stack(frame)) if frame else False
+        )
+        return is_joining and self.is_being_handled()
+
+    def is_being_handled(self) -> bool:
+        handled = exception_being_handled(self.target)
+        for _ in range(_MAX_CONTEXT_DEPTH):  # The handler may be handling another one of its own.
+            if handled is None or id(handled) == self.error_id:
+                break
+            handled = handled.__context__
+        return id(handled) == self.error_id
+
+    def take_error(self, account: str, *, in_pass: bool = False) -> BaseException:
+        make = self.make_error if in_pass else self.make_error_outside_pass or self.make_error
+        error = make(for_one_rank(" ".join(filter(None, [account, *self.accounts]))))
+        self.error_id, self.delivered_at = id(error), time.monotonic()
+        return error
+
+    def deliver(self, account: str, *, in_pass: bool = False) -> NoReturn:
+        """Raises the exception on the target thread."""
+        self.is_being_raised = True
+        try:
+            raise self.take_error(account, in_pass=in_pass) from None
+        finally:
+            self.is_being_raised = False
+
+
+def undelivered(target: int) -> StopRequest | None:
+    return next((r for r in list(pending) if r.target == target and r.delivered_at is None), None)
+
+
+def applying_to(caller: int) -> StopRequest | None:
+    return next((request for request in list(pending) if request.applies_to(caller)), None)
+
+
+def forget(request: StopRequest) -> None:
+    with _removing:
+        if request in pending:
+            pending.remove(request)
+    request.snapshots = {}

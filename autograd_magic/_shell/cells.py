@@ -1,0 +1,124 @@
+"""Finds the notebook cell behind a frame, and how its lines map to the editor's."""
+
+import linecache
+import sys
+import traceback
+from types import CodeType, FrameType
+from typing import Any
+
+from .._model.records import Cell
+
+# The file names under which %%time, %%timeit and %%prun compile the rest of their cell.
+_NESTED_BODIES = ("<timed exec>", "<timed eval>", "<magic-timeit>", "<string>")
+
+running_cells: list[Cell] = []
+"""The traced cells that are running now, outermost first."""
+
+known_cells: dict[str, Cell] = {}
+"""The cell behind each file name under which a magic of ours compiled its code."""
+
+
+def current_shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython and ipython.get_ipython()
+
+
+def is_inside_cell() -> bool:
+    stack = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code.co_name == "run_code" for frame, _ in stack)
+
+
+def find_cell(frame: FrameType) -> Cell | None:
+    shell = current_shell()
+    if shell is None:
+        return None
+    file = frame.f_code.co_filename
+    if file in _NESTED_BODIES:
+        return _nested_in_running_cell(frame)
+    return _cell_in(shell, file)
+
+
+def all_cells(shell: Any) -> dict[str, tuple[Cell, list[str]]]:
+    """Every cell so far, by file name, with the lines that Python compiled."""
+    cells = {file: _cell_in(shell, file) for file in list(shell.compile._filename_map)}
+    return {file: (cell, linecache.getlines(file)) for file, cell in cells.items() if cell}
+
+
+def _cell_in(shell: Any, file: str) -> Cell | None:
+    number = getattr(shell.compile, "_filename_map", {}).get(file)
+    if number is None:
+        return None
+    compiled = "".join(linecache.getlines(file))
+    if file in known_cells and known_cells[file].number == number:
+        return known_cells[file]
+    if compiled.startswith("get_ipython().run_cell_magic("):
+        return Cell(file, number, compiled)
+    for cell in reversed(running_cells):
+        if (offset := _offset(compiled, cell.text)) is not None:
+            return Cell(cell.file, cell.number, cell.text, offset)
+    # A magic that runs its body as a cell of its own, like %%capture, is numbered one too high.
+    history = shell.history_manager.input_hist_raw if shell.history_manager else []
+    for candidate in (number, number - 1):
+        typed = history[candidate] if 0 < candidate < len(history) else ""
+        if (offset := _offset(compiled, typed)) is not None:
+            return Cell(file, candidate, typed, offset)
+    return Cell(file, number, compiled)
+
+
+def _offset(compiled: str, typed: str) -> int | None:
+    """How many lines IPython dropped from the top of `typed`, if `compiled` came from it."""
+    ours, theirs = compiled.rstrip().split("\n"), typed.rstrip().split("\n")
+    offset = len(theirs) - len(ours)
+    if offset < 0 or any(line.strip() and not _is_magic(line) for line in theirs[:offset]):
+        return None
+    pairs = zip(ours, theirs[offset:], strict=True)
+    same = all(a.strip() == b.strip() or _was_escaped(a, b) for a, b in pairs)
+    return offset if same else None
+
+
+def _was_escaped(compiled: str, typed: str) -> bool:
+    return "get_ipython()" in compiled and any(escape in typed for escape in "%!?")
+
+
+def _is_magic(line: str) -> bool:
+    return line.lstrip().startswith("%%")
+
+
+def _nested_in_running_cell(frame: FrameType) -> Cell | None:
+    if not running_cells:
+        return None
+    cell = running_cells[-1]
+    lines = cell.text.split("\n")
+    code_starts = next((n for n, x in enumerate(lines) if x.strip() and not _is_magic(x)), 0)
+    magics = [line for line in lines[:code_starts] if _is_magic(line)]
+    if not magics or "backward_trace" in magics[-1] or "autograd_threads" in magics[-1]:
+        return None
+    if not _is_body_of_cell_magic(frame):
+        return None
+    return Cell(cell.file, cell.number, cell.text, code_starts)
+
+
+def _is_body_of_cell_magic(frame: FrameType) -> bool:
+    """Functions that an earlier `%%time` cell defined have the same file name as this one's."""
+    outer: FrameType | None = frame
+    while outer is not None and outer.f_back is not None:
+        started_by_ipython = outer.f_back.f_globals.get("__name__") in (
+            "IPython.core.magics.execution",
+            "cProfile",
+        )
+        if started_by_ipython and _contains(outer.f_code, frame.f_code):
+            return not _started_by_line_magic(outer)
+        outer = outer.f_back
+    return False
+
+
+def _started_by_line_magic(body: FrameType) -> bool:
+    frame: FrameType | None = body
+    while frame is not None and frame.f_code.co_name not in ("run_line_magic", "run_cell_magic"):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "run_line_magic"
+
+
+def _contains(outer: CodeType, inner: CodeType) -> bool:
+    nested = (constant for constant in outer.co_consts if isinstance(constant, CodeType))
+    return outer is inner or any(_contains(code, inner) for code in nested)

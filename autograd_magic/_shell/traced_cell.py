@@ -1,0 +1,68 @@
+"""Puts together the recording of a cell, in the kernel or in an isolated child."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from .._capture.session import Listener
+from .._crashes.store import Store
+from .._recording import Recording
+from .._safety.break_at import BreakAt
+from .._safety.crash_watch import CrashWatch
+from .._safety.debugger_bridge import DebuggerBridge
+from .._safety.guard import GuardSettings
+from .._safety.status import ProgressDisplay
+from .._trace import Trace
+from .choices import Choices
+from .runner import CellCode
+
+
+@dataclass
+class Outcome:
+    """Filled in as the cell runs, so that it is there also when the cell raises."""
+
+    trace: Trace | None = None
+    unrecorded: str | None = None
+    """Why there was no crash record."""
+
+
+def run_traced(
+    shell: Any,
+    code: CellCode,
+    choices: Choices,
+    records: Store,
+    outcome: Outcome,
+    *,
+    progress: ProgressDisplay | None = None,
+    local_ns: dict[str, Any] | None = None,
+    listeners: Sequence[Listener] = (),
+) -> object:
+    crash_watch = CrashWatch(records, code.cell)
+    breaks = [_break_at(shell, choices.break_at, code)] if choices.break_at else []
+    recording = Recording(
+        GuardSettings(choices.timeout, choices.undo_copy, False, progress, code.cell.file),
+        light=choices.light,
+        same_thread=choices.same_thread,
+        mute=choices.mute,
+        listeners=[
+            crash_watch,
+            DebuggerBridge(shell.InteractiveTB.debugger_cls),
+            *breaks,
+            *listeners,
+        ],
+    )
+    try:
+        return code.run(recording, local_ns)
+    finally:
+        outcome.trace, outcome.unrecorded = recording._trace, crash_watch.problem
+        outcome.trace.sources[code.cell.file] = code.cell.text
+        for miss in filter(None, (breakpoints.miss() for breakpoints in breaks)):
+            print(miss, file=sys.stderr)
+
+
+def _break_at(shell: Any, pattern: str, code: CellCode) -> BreakAt:
+    from .node_debugger import pause_in_debugger
+
+    return BreakAt(pattern, code.cell.file, partial(pause_in_debugger, shell))
