@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -6,6 +7,9 @@ from tests.support.kernel import PRELUDE, Kernel
 
 # Workers of pytest-xdist and their kernels would otherwise spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A shell starts a background job with Ctrl-C ignored, which we and our children would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

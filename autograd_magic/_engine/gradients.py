@@ -4,12 +4,14 @@ import functools
 import gc
 import sys
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .facts_tensors import revive
 from .graph import Graph
 from .patches import Patches
 from .stand_ins import stand_in_for
@@ -97,7 +99,8 @@ class RetainingTensors:
         patches.set(Tensor, "retain_grad", noting_retain_grad)
 
     def _note(self, tensor: Tensor) -> None:
-        with unwatched():
+        # A search of memory can meet a tensor that torch has already emptied.
+        with unwatched(), suppress(RuntimeError):
             if tensor.retains_grad:
                 self._known[id(tensor)] = tensor
 
@@ -111,7 +114,8 @@ class RetainingTensors:
 
     def within(self, graph: Graph, inputs: Any) -> list[Tensor]:
         """`inputs` are those of `backward(inputs=...)`, which retains their gradients too."""
-        candidates = [*self._known.values(), *(t for t in inputs if isinstance(t, Tensor))]
+        known = (revive(reference) for reference in self._known.valuerefs())
+        candidates = [t for t in (*known, *inputs) if isinstance(t, Tensor)]
         found = []
         with unwatched():
             for tensor in candidates:

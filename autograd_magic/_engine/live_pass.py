@@ -12,14 +12,13 @@ from .compiled import never_compiled
 from .faults import Report, report_fault
 from .graph import Graph
 from .node_hooks import Hook, NodeHooks
+from .task_slot import read_slot, write_slot
 
 Gradients = Sequence[Tensor | None]
 NodeCallback = Callable[[int, Gradients], None]
 
 _current_task = torch._C._current_graph_task_id
 _current_node = torch._C._current_autograd_node
-# The engine copies this slot of thread-local state to whichever thread runs a node.
-_SLOT = "autograd_magic.pass"
 _ENDED = -2
 """No task has this number."""
 _native_passes: dict[int | None, "LivePass"] = {}
@@ -80,9 +79,7 @@ class AtEnd(PassWatcher):
 
 def current_pass() -> "LivePass | None":
     run = _native_passes.get(_current_task()) if _native_passes else None
-    if run is None and torch._C._is_key_in_tls(_SLOT):
-        run = torch._C._get_obj_in_tls(_SLOT)
-    return run
+    return run or read_slot()
 
 
 def is_inside_engine() -> bool:
@@ -156,15 +153,12 @@ class LivePass:
         return self._hooks is not None and self._hooks.have_company()
 
     def enter(self) -> None:
-        torch._C._stash_obj_in_tls(_SLOT, self)
+        write_slot(self)
         self.started_ns = perf_counter_ns()
 
     def exit(self) -> None:
         self.ended_ns = perf_counter_ns()
-        if self.parent is None and hasattr(torch._C, "_remove_obj_from_tls"):
-            torch._C._remove_obj_from_tls(_SLOT)
-        else:
-            torch._C._stash_obj_in_tls(_SLOT, self.parent)
+        write_slot(self.parent)
 
     def _claims_task(self) -> bool:
         """Nested and concurrent passes share nodes, and so fire each other's hooks."""

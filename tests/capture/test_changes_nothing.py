@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import signal
+import sys
 import traceback
 import warnings
 import weakref
@@ -16,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import autograd_magic as am
 from autograd_magic._capture import pass_recorder, sites
 from autograd_magic._engine import graph
+from autograd_magic._engine.task_slot import read_slot, write_slot
 from tests.support.capabilities import needs_saved_tensors
 from tests.support.oracles import bits, hooks_on, process_state, traced
 from tests.support.process import run_script
@@ -234,3 +236,13 @@ def test_very_deep_graphs_are_freed_without_a_crash(tmp_path):
         print(len(recording.trace.passes[0].nodes))
     """
     assert run_script(tmp_path, script).stdout == "208001\n"
+
+
+def test_the_engines_slot_gives_back_exactly_the_references_that_it_took():
+    value = object()
+    before = sys.getrefcount(value)
+    for _ in range(3):
+        write_slot(value)
+        assert read_slot() is value
+    write_slot(None)
+    assert (read_slot(), sys.getrefcount(value)) == (None, before)

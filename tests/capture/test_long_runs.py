@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import autograd_magic as am
 from autograd_magic._capture import kept_passes, tracer
+from tests.support.capabilities import unexpected
 from tests.support.oracles import traced
 from tests.support.stopping import press_stop
 
@@ -39,7 +40,7 @@ def spoiled():
 def test_a_short_loop_is_kept_whole():
     trace = traced(lambda: train(2 * ENDS))
     assert numbers(trace) == list(range(1, 2 * ENDS + 1))
-    assert trace.dropped == trace.notices == []
+    assert trace.dropped == unexpected(trace.notices) == []
 
 
 def test_the_pass_with_the_first_nan_is_kept_with_the_one_before(spoiled):
@@ -47,7 +48,7 @@ def test_the_pass_with_the_first_nan_is_kept_with_the_one_before(spoiled):
     before, culprit = spoiled.passes[ENDS : ENDS + 2]
     assert math.isfinite(before.nodes[-1].grad_norm) and math.isnan(culprit.nodes[-1].grad_norm)
     assert [finding.kind for finding in spoiled.findings] == ["nonfinite-grad"]
-    (notice,) = spoiled.notices
+    (notice,) = unexpected(spoiled.notices)
     assert "Of 1,500 passes, 202 are kept" in notice and "731 (nonfinite-grad)" in notice
 
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from autograd_magic._render.output import notebook_output
 from tests.display import examples
+from tests.support.capabilities import needs_saved_tensors
 
 PLOTS = ["graph", "timeline", "gradients", "memory"]
 
@@ -18,7 +19,7 @@ def texts(ax):
     return [text.get_text() for text in ax.texts]
 
 
-@pytest.mark.parametrize("plot", PLOTS)
+@pytest.mark.parametrize("plot", [*PLOTS[:-1], pytest.param("memory", marks=needs_saved_tensors)])
 def test_a_plot_draws_on_the_axes_given_or_on_its_own(plot):
     draw = getattr(examples.workload("gpt").plot, plot)
     ax = Figure().add_subplot()
@@ -41,6 +42,7 @@ def test_what_a_log_scale_cannot_show_is_marked():
     assert (ax.get_yscale(), key) == ("log", ["norm", "zero", "NaN or Inf", "None"])
 
 
+@needs_saved_tensors
 def test_the_memory_plot_falls_from_all_that_was_saved_to_nothing():
     trace = examples.workload("gpt")
     held = trace.plot.memory().axes[0].lines[0].get_ydata()

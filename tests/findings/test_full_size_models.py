@@ -2,6 +2,7 @@
 
 import pytest
 
+from autograd_magic._engine.saved import CAN_READ_SAVED
 from tests.findings.running import check, faulty, healthy
 
 pytest.importorskip("transformers")
@@ -77,6 +78,8 @@ STOCK = {
 
 @pytest.mark.parametrize(("cell", "path"), PLANTED, ids=lambda x: getattr(x, "name", ""))
 def test_a_planted_fault_is_named_with_its_module(cell, path):
+    if cell.name == "inplace-modified_resnet" and not CAN_READ_SAVED:
+        pytest.skip("torch hides saved tensors, and several writes fit")
     (finding,) = check(cell).alarms
     assert path in finding.message
 

@@ -84,6 +84,7 @@ class Kernel:
 
     def run(self, code, on_message=None, on_input=None):
         """`on_message` sees each output as it arrives; `on_input` answers prompts."""
+        assert self.manager.is_alive(), "the kernel has died"
         result = Result()
 
         def collect(message):

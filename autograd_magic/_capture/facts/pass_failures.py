@@ -90,7 +90,7 @@ class PassFailures:
                 name, _ = described.names.of_leaf(tensor if base is None else base)
                 break
         if not saved:
-            write = self._writes.latest_with_version(expected, now)
+            write = self._writes.only_fitting(shape, expected, now)
         if write and (seen := self._writes.modules.get(write.module)):
             write = write._replace(module=described.names.of_module(seen))
         node = None if index is None else run.nodes[index]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ..._analysis.findings.failures import Write
-from ..._engine.facts_tensors import address, version
+from ..._engine.facts_tensors import address, is_readable, version
 from ..sites import SeenModule
 
 _MAX_STORAGES = 10_000
@@ -19,6 +19,13 @@ class _Run:
     write: Write
     first: int
     last: int
+    shape: tuple[int, ...] | None
+    """Unknown for a write through a view."""
+
+
+def _whole_shape(tensor: Tensor, write: Write) -> tuple[int, ...] | None:
+    is_whole = not write.through_view and is_readable(tensor) and not tensor.is_nested
+    return tuple(tensor.shape) if is_whole else None
 
 
 class Writes:
@@ -37,7 +44,7 @@ class Writes:
         if runs and runs[-1].write == write:
             runs[-1].last = now
         else:
-            runs.append(_Run(write, now, now))
+            runs.append(_Run(write, now, now, _whole_shape(tensor, write)))
             if len(runs) > _MAX_RUNS:
                 del runs[_MAX_RUNS // 2]
         self._runs[key] = runs  # The latest is last.
@@ -50,7 +57,15 @@ class Writes:
             return None
         return next(run.write for run in runs if run.last > expected)
 
-    def latest_with_version(self, expected: int, now: int) -> Write | None:
-        """For a node that does not show what it saved."""
-        writes = (self.first_after(key, expected, now) for key in reversed(list(self._runs)))
-        return next(filter(None, writes), None)
+    def only_fitting(self, shape: tuple[int, ...], expected: int, now: int) -> Write | None:
+        """For a node that does not show what it saved: the write that fits, if one line does."""
+        fitting = [
+            (runs[-1].shape, write)
+            for key, runs in list(self._runs.items())
+            if (write := self.first_after(key, expected, now))
+        ]
+        writes = [w for its, w in fitting if its == shape] or [w for _, w in fitting]
+        if len({write.location for write in writes}) != 1:
+            return None
+        is_one_module = len({write.module for write in writes}) == 1
+        return writes[-1] if is_one_module else writes[-1]._replace(module=None)
