@@ -27,7 +27,7 @@ def overwritten(failure: Overwritten) -> Finding:
             "error",
             location,
             f"Something wrote in place to {what} {saved}. {versions} The write was not "
-            "seen: it ran before tracing began, or in compiled code.",
+            "seen: it ran before tracing began or in compiled code, or torch hides which it was.",
             "Put the forward pass and everything up to backward() in the traced cell.",
             related,
         )

@@ -1,11 +1,12 @@
 """Remembers the lines that wrote to each storage in place."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from ..._analysis.findings.failures import Write
-from ..._engine.facts_tensors import address, is_readable, version
+from ..._engine.facts_tensors import address, base_of, is_readable, version
 from ..sites import SeenModule
 
 _MAX_STORAGES = 10_000
@@ -19,13 +20,14 @@ class _Run:
     write: Write
     first: int
     last: int
-    shape: tuple[int, ...] | None
-    """Unknown for a write through a view."""
+    elements: int | None
+    """Of the tensor written to, or of the one that it is a view of."""
 
 
-def _whole_shape(tensor: Tensor, write: Write) -> tuple[int, ...] | None:
-    is_whole = not write.through_view and is_readable(tensor) and not tensor.is_nested
-    return tuple(tensor.shape) if is_whole else None
+def _elements(tensor: Tensor) -> int | None:
+    base = base_of(tensor)
+    whole = tensor if base is None else base
+    return whole.numel() if is_readable(whole) else None
 
 
 class Writes:
@@ -44,7 +46,7 @@ class Writes:
         if runs and runs[-1].write == write:
             runs[-1].last = now
         else:
-            runs.append(_Run(write, now, now, _whole_shape(tensor, write)))
+            runs.append(_Run(write, now, now, _elements(tensor)))
             if len(runs) > _MAX_RUNS:
                 del runs[_MAX_RUNS // 2]
         self._runs[key] = runs  # The latest is last.
@@ -60,11 +62,11 @@ class Writes:
     def only_fitting(self, shape: tuple[int, ...], expected: int, now: int) -> Write | None:
         """For a node that does not show what it saved: the write that fits, if one line does."""
         fitting = [
-            (runs[-1].shape, write)
+            (runs[-1].elements, write)
             for key, runs in list(self._runs.items())
             if (write := self.first_after(key, expected, now))
         ]
-        writes = [w for its, w in fitting if its == shape] or [w for _, w in fitting]
+        writes = [w for its, w in fitting if its == math.prod(shape)] or [w for _, w in fitting]
         if len({write.location for write in writes}) != 1:
             return None
         is_one_module = len({write.module for write in writes}) == 1
