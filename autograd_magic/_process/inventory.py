@@ -1,9 +1,9 @@
 """Every thread of the process, native ones included."""
 
-import functools
 import re
 import sys
 import threading
+import time
 from dataclasses import replace
 from types import FrameType
 
@@ -20,6 +20,8 @@ from .native_stacks import libraries_on_stack
 _KERNEL_PACKAGES = ("ipykernel", "IPython", "zmq.", "debugpy", "pydevd", "_pydev", "autograd_magic")
 _POOL_LIBRARIES = {"omp": "OpenMP", "openblas": "OpenBLAS", "tbb": "TBB"}
 _ENGINE_ROLES = ("autograd device", "reentrant pool")
+_POOL_PATIENCE_SECONDS = 0.4  # LLVM's OpenMP threads spin for half of that after their work.
+_pools: dict[int, str | None] = {}
 
 
 def _belongs_to_kernel(thread: threading.Thread) -> bool:
@@ -34,28 +36,25 @@ def _python_thread(native_id: int, thread: threading.Thread) -> Thread:
     return Thread(native_id, thread.name, "kernel" if _belongs_to_kernel(thread) else "python")
 
 
-@functools.lru_cache(maxsize=1024)
-def _pool_of(native_id: int) -> str | None:
-    libraries = libraries_on_stack(native_id)
-    if not libraries:
-        raise LookupError  # So that "could not look" is not remembered.
-    for library in libraries:
-        for mark, pool in _POOL_LIBRARIES.items():
-            if re.match(rf"lib(g|i|scipy_)?{mark}", library):
-                return pool
-    return None
+def _pool_of(native_id: int, deadline: float) -> str | None:
+    if native_id not in _pools and (libraries := libraries_on_stack(native_id, deadline)):
+        pools = (
+            pool
+            for library in libraries
+            for mark, pool in _POOL_LIBRARIES.items()
+            if re.match(rf"lib(g|i|scipy_)?{mark}", library)
+        )
+        _pools[native_id] = next(pools, None)
+    return _pools.get(native_id)
 
 
-def _native_thread(native_id: int, name: str | None) -> Thread:
+def _native_thread(native_id: int, name: str | None, deadline: float) -> Thread:
     if native_id in engine_threads:
         return engine_threads[native_id]
     if name and name.startswith("ZMQbg"):
         return Thread(native_id, name, "kernel")
-    try:
-        if pool := _pool_of(native_id):
-            return Thread(native_id, f"{pool} worker", "intra-op pool")
-    except LookupError:
-        pass
+    if pool := _pool_of(native_id, deadline):
+        return Thread(native_id, f"{pool} worker", "intra-op pool")
     if name and re.fullmatch(r"pt_autograd_\d+", name):  # The engine's own name for them.
         return Thread(native_id, name, "autograd device")
     return Thread(native_id, name or "native thread", "unknown")
@@ -72,10 +71,16 @@ def _cpu_seconds() -> dict[int, float | None]:
 
 
 def _status(
-    native_id: int, cpu: float | None, thread: threading.Thread | None, frame: FrameType | None
+    native_id: int,
+    cpu: float | None,
+    thread: threading.Thread | None,
+    frame: FrameType | None,
+    deadline: float,
 ) -> ThreadStatus:
     name = os_name(native_id)
-    identity = _python_thread(native_id, thread) if thread else _native_thread(native_id, name)
+    identity = (
+        _python_thread(native_id, thread) if thread else _native_thread(native_id, name, deadline)
+    )
     is_users = thread is not None and identity.role == "python"
     return ThreadStatus(
         **vars(identity),
@@ -100,12 +105,12 @@ def snapshot(activity: dict[Thread, str]) -> ProcessSnapshot:
     """`activity` says what each thread of the last trace did."""
     known, frames = python_threads(), thread_frames()
     ran = {thread.native_id: text for thread, text in activity.items()}
-    threads = []
+    threads, deadline = [], time.monotonic() + _POOL_PATIENCE_SECONDS
     for native_id, cpu in sorted(_cpu_seconds().items()):
         thread = known.get(native_id)
         frame = frames.get(thread.ident or 0) if thread else None
         threads.append(
-            replace(_status(native_id, cpu, thread, frame), ran=ran.pop(native_id, None))
+            replace(_status(native_id, cpu, thread, frame, deadline), ran=ran.pop(native_id, None))
         )
     frames.clear()  # It holds this very frame.
     ended = [

@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 _STACK_BYTES = 16_384
-_ATTEMPTS = 20
 
 
 def _code_mappings() -> list[tuple[int, int, str]]:
@@ -22,15 +21,12 @@ def _code_mappings() -> list[tuple[int, int, str]]:
     return mappings
 
 
-def _addresses_on_stack(native_id: int) -> list[int]:
+def _addresses_on_stack(native_id: int, deadline: float) -> list[int]:
     # Only a waiting thread shows its registers, and a pool's spin for a while after their work.
-    for _ in range(_ATTEMPTS):
-        registers = Path(f"/proc/self/task/{native_id}/syscall").read_text().split()
-        if len(registers) >= 3:
-            break
+    while len(registers := Path(f"/proc/self/task/{native_id}/syscall").read_text().split()) < 3:
+        if time.monotonic() > deadline:
+            return []
         time.sleep(0.005)
-    else:
-        return []
     stack_pointer, counter = (int(register, 16) for register in registers[-2:])
     with open("/proc/self/mem", "rb", buffering=0) as memory:
         memory.seek(stack_pointer)
@@ -39,10 +35,10 @@ def _addresses_on_stack(native_id: int) -> list[int]:
     return [counter, *(word for (word,) in struct.iter_unpack("P", stack[:whole]))]
 
 
-def libraries_on_stack(native_id: int) -> list[str]:
+def libraries_on_stack(native_id: int, deadline: float) -> list[str]:
     """File names, innermost first. Empty where they cannot be read."""
     try:
-        addresses, mappings = _addresses_on_stack(native_id), _code_mappings()
+        addresses, mappings = _addresses_on_stack(native_id, deadline), _code_mappings()
     except (OSError, ValueError, OverflowError):
         return []
     found: dict[str, None] = {}

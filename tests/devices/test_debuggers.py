@@ -2,6 +2,7 @@
 
 import itertools
 import queue
+import sys
 
 import pytest
 
@@ -75,10 +76,12 @@ def test_debugpy_misses_breakpoints_without_the_extension_and_hits_them_with_it(
         kernel.check(DEFINITIONS)
         debugger = DebugClient(kernel)
         debugger.break_at(DEFINITIONS, HOOK_LINES)
-        assert debugger.lines_hit("step()") == []
+        # From Python 3.12 on, debugpy uses sys.monitoring, which covers all threads.
+        unaided = HOOK_LINES if sys.version_info >= (3, 12) else []
+        assert debugger.lines_hit("step()") == unaided
         assert debugger.lines_hit("%%backward_trace -o trace --quiet\nstep()") == HOOK_LINES
         assert kernel.eval("(trace.passes[0].nodes[1].location.line, trace.notices)") == (15, [])
-        assert debugger.lines_hit("step()") == []
+        assert debugger.lines_hit("step()") == unaided
         kernel.check("%autograd_guard on")
         assert debugger.lines_hit("step()") == HOOK_LINES
         kernel.check("%autograd_guard off")
