@@ -53,7 +53,9 @@ def _family_name(path: str, sibling: str) -> str:
     """`stages` for `net.stages.3.layers` and `net.stages.1.layers`."""
     parts = path.split(".")
     shared = common_start(parts, sibling.split("."))
-    return _without_numbers(".".join(parts[: len(shared) + 1])).rpartition(".")[2]
+    name = _without_numbers(".".join(parts[: len(shared) + 1])).rpartition(".")[2]
+    # "model, 3 times" would say that the whole model ran three times.
+    return f"{name}.*" if name == parts[0] and len(shared) == 1 else name
 
 
 class Arranger:

@@ -18,6 +18,11 @@ def attached_pydevd() -> Any:
     return debugger if is_live else None
 
 
+def pydevd_follows_all_threads() -> bool:
+    """Through `sys.monitoring`, from Python 3.12 on."""
+    return bool(getattr(sys.modules.get("pydevd"), "PYDEVD_USE_SYS_MONITORING", False))
+
+
 def _is_disposed(debugger: Any) -> bool:
     return bool(getattr(debugger, "pydb_disposed", False))
 

@@ -12,7 +12,12 @@ from .._capture.session import Listener, Session
 from .._engine import device_threads
 from .._engine.live_pass import Gradients, LivePass, PassWatcher
 from .._engine.patches import Patches
-from .._process.debuggers import attached_pydevd, bridged_threads, pdb_behind
+from .._process.debuggers import (
+    attached_pydevd,
+    bridged_threads,
+    pdb_behind,
+    pydevd_follows_all_threads,
+)
 from .._process.identity import python_threads
 
 NewDebugger = Callable[[], Any]
@@ -26,7 +31,8 @@ class _Handover:
 
     @classmethod
     def if_debugging(cls) -> "_Handover | None":
-        pydevd, tracer = attached_pydevd(), sys.gettrace()
+        pydevd = None if pydevd_follows_all_threads() else attached_pydevd()
+        tracer = sys.gettrace()
         return cls(pydevd, tracer) if pydevd or pdb_behind(tracer) else None
 
     def begin(self) -> None:

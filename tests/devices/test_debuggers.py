@@ -103,7 +103,7 @@ def answering(*answers):
 
 def test_pdb_breakpoints_hit_on_a_device_thread(sim_kernel):
     sim_kernel.check(DEFINITIONS)
-    where = "p 'on', __import__('autograd_magic').process.identity.this_thread().name"
+    where = "p 'on', __import__('autograd_magic')._process.identity.this_thread().name"
     result = sim_kernel.check(
         "%%backward_trace --quiet\nimport pdb; pdb.set_trace()\nstep()\nsys.settrace(None)",
         on_input=answering("tbreak tensor_hook", "c", where, "c"),
