@@ -2,6 +2,7 @@
 
 import math
 
+import numpy
 import pytest
 import torch
 from torch.autograd import gradcheck
@@ -135,3 +136,15 @@ def test_gradcheck_with_its_batched_and_zero_tensors():
     trace = traced(lambda: gradcheck(torch.sin, x, check_batched_forward_grad=True, **checks))
     assert trace.findings == []
     assert not [notice for notice in trace.notices if notice.startswith("Could not")]
+
+
+@pytest.mark.parametrize("scale", [0, 1e-42, 1e-22, 1, 1e30, math.inf, math.nan])
+@pytest.mark.parametrize("size", [(3, 5), (130, 130), (1100, 1000)])
+def test_norms_are_right_at_any_size_scale_and_stride(size, scale):
+    whole = torch.rand(size, generator=torch.Generator().manual_seed(0)) * scale
+    for gradient in (whole, whole.t(), whole[1:], whole[:, 1:], whole[:1].expand(size)):
+        x = torch.zeros(gradient.shape, requires_grad=True)
+        with numpy.errstate(all="raise"), am.record() as recording:
+            x.backward(gradient)
+        expected = pytest.approx(gradient.double().norm().item(), rel=1e-3, abs=0, nan_ok=True)
+        assert recording.trace.passes[0].nodes[0].grad_norm == expected
