@@ -9,7 +9,7 @@ from time import perf_counter_ns
 
 from .._engine.device_time import DeviceTimer, has_events, is_capturing_graph
 from .._engine.faults import Report, Shield, report_fault
-from .._engine.host_norms import host_norm
+from .._engine.host_norms import HostNorms
 from .._engine.live_pass import Gradients, PassWatcher
 from .._engine.saved import CAN_READ_SAVED
 from .._engine.tensors import Norm, fetch, norms
@@ -92,6 +92,7 @@ class PassRecorder(CallRecorder):
         self._met: dict[int, Thread] = {}
         """By `get_ident()`, which unlike the native id takes no system call."""
         self._norms: list[float | None] = [None] * count
+        self._host_norms = HostNorms(self._norms)
         self._other_norms: dict[int, list[Norm]] = {}
         self._saved: SavedMemory | None = None
         if not light and not CAN_READ_SAVED:
@@ -112,8 +113,7 @@ class PassRecorder(CallRecorder):
         self._ran_on[index] = self._met.get(get_ident()) or self._meet_thread(index)
         if not self._light:
             try:
-                norm = self._norms[index] = host_norm(gradients)
-                if norm is None and (parts := norms(gradients)):
+                if not self._host_norms.take(index, gradients) and (parts := norms(gradients)):
                     self._other_norms[index] = parts
                 if self._values is not None:
                     self._values.note_incoming(index, gradients)
@@ -181,6 +181,7 @@ class PassRecorder(CallRecorder):
         return min(unfinished)[1] if unfinished else None
 
     def _fill_norms(self) -> None:
+        self._host_norms.flush()
         found = self.result.columns.grad_norm = list(self._norms)
         pending, self._other_norms = dict(self._other_norms), {}
         numbers = iter(fetch([norm for parts in pending.values() for norm in parts]))

@@ -1,23 +1,27 @@
-"""Takes an ordinary gradient's norm straight from its memory, at a third of torch's cost.
+"""Takes the norms of ordinary gradients straight from their memory, at a fraction of torch's cost.
 
 No op runs, so no mode or profiler can notice.
 """
 
 import ctypes
+import math
+from collections import deque
 from collections.abc import Callable, Sequence
-from math import inf, sqrt
+from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
+import numpy
 import torch
-from numpy import dtype, frombuffer, vdot
 from torch import Tensor
 
-_MAX_ELEMENTS = 1 << 20  # Beyond this torch's threads win, and a single-precision sum drifts.
+_MAX_COPIED_BYTES = 8192  # For these, any call is most of the cost, so many share one.
+_BATCH = 64
+_MAX_BYTES = 4 << 20  # Beyond this torch's threads win.
 _PIECE = 8192  # BLAS would wake its threads for a longer sum in double precision.
 _LEAST_EXACT_SUM = 1e-30
-_FLOAT32 = dtype("f4")
 
-_memory_at: Callable[[int], Any] = (ctypes.c_float * _MAX_ELEMENTS).from_address
+_memory_at: Callable[[int], Any] = (ctypes.c_char * _MAX_BYTES).from_address
 _dispatch_keys = torch._C._dispatch_keys
 _function_modes = torch._C._len_torch_function_stack
 with torch.inference_mode(False), torch._C.DisableTorchFunction():
@@ -25,32 +29,65 @@ with torch.inference_mode(False), torch._C.DisableTorchFunction():
     """Any other keys mean a device, a layout or a wrapper whose memory is not simply its values."""
 
 
-def _sum_of_squares(tensor: Tensor) -> float | None:
+def _dense_size(tensor: Tensor) -> int:
+    """In bytes, or zero unless it is a dense float32 tensor on the CPU."""
     if type(tensor) is not Tensor or _function_modes() or _dispatch_keys(tensor) != _ORDINARY:
-        return None
-    count = tensor.numel()
-    if tensor.dtype is not torch.float32 or not 0 < count <= _MAX_ELEMENTS:
-        return None
-    if not (tensor.is_contiguous() or tensor.stride() == (1, tensor.size(0))):
-        return None
-    if not (address := tensor.data_ptr()):
-        return None
-    values = frombuffer(_memory_at(address), _FLOAT32, count)
-    total = float(vdot(values, values))
-    if total < _LEAST_EXACT_SUM or total == inf:
+        return 0
+    is_dense = tensor.is_contiguous() or tensor.stride() == (1, tensor.size(0))
+    return tensor.nbytes if is_dense and tensor.dtype is torch.float32 else 0
+
+
+def _norm_at(address: int, size: int) -> float:
+    values = numpy.frombuffer(_memory_at(address), "f4", size // 4)
+    total = float(numpy.vdot(values, values))
+    if total < _LEAST_EXACT_SUM or total == math.inf:
         total = 0.0
-        for start in range(0, count, _PIECE):
+        for start in range(0, len(values), _PIECE):
             wide = values[start : start + _PIECE].astype("f8")  # Every square is in its range.
-            total += float(vdot(wide, wide))
-    return total
+            total += float(numpy.vdot(wide, wide))
+    return math.sqrt(total)
 
 
-def host_norm(gradients: Sequence[Tensor | None]) -> float | None:
-    """Of all of them together, if they are dense float32 tensors on the CPU."""
-    total = None
-    for gradient in gradients:
-        if gradient is not None:
-            if (squares := _sum_of_squares(gradient)) is None:
-                return None
-            total = squares if total is None else total + squares
-    return None if total is None else sqrt(total)
+class HostNorms:
+    """Any thread may add to it."""
+
+    def __init__(self, norms: list[float | None]) -> None:
+        self._norms = norms
+        self._waiting: deque[tuple[int, bytes]] = deque()
+
+    def take(self, index: int, gradients: Sequence[Tensor | None]) -> bool:
+        """Returns whether the norm of these gradients together will be put at `index`."""
+        values = b""
+        for gradient in gradients:
+            if gradient is None:
+                continue
+            size = _dense_size(gradient)
+            if not 0 < size <= _MAX_BYTES or not (address := gradient.data_ptr()):
+                return False
+            if size > _MAX_COPIED_BYTES and len(gradients) == 1:
+                self._norms[index] = _norm_at(address, size)
+                return True
+            if len(values) + size > _MAX_COPIED_BYTES:
+                return False
+            values += _memory_at(address)[:size]
+        if values:
+            self._waiting.append((index, values))
+            if len(self._waiting) >= _BATCH:
+                self.flush()
+        return True
+
+    def flush(self) -> None:
+        batch = []
+        with suppress(IndexError):
+            while True:
+                batch.append(self._waiting.popleft())
+        if not batch:
+            return
+        indices, blocks = zip(*batch, strict=True)
+        starts = numpy.array([0, *accumulate(map(len, blocks[:-1]))]) // 4
+        with numpy.errstate(all="ignore"):
+            squares = numpy.frombuffer(b"".join(blocks), "f4").astype("f8")
+            squares *= squares
+            found = numpy.sqrt(numpy.add.reduceat(squares, starts)).tolist()
+        for index, norm in zip(indices, found, strict=True):
+            self._norms[index] = norm

@@ -14,13 +14,11 @@ from .graph import RawNode
 
 _without_torch_function: Any = torch._C.DisableTorchFunction
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_function_modes = torch._C._len_torch_function_stack
 _transforms_are_active = torch._C._are_functorch_transforms_active
 _profiler_is_on = torch._C._autograd._profiler_enabled
 _functorch = torch._C._functorch
 _SUMMED_AS_THEY_ARE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _SMALLEST_EXACT_NORM = 1e-15  # Below this, squares underflow in single precision.
-_CHEAP_TO_WIDEN = 1024
 
 Norm = float | Tensor
 """A tensor while it is still on its accelerator."""
@@ -142,26 +140,8 @@ def _norm(values: Tensor) -> Norm:
     return largest * float(vector_norm(scaled))
 
 
-def _ordinary_norm(gradient: Tensor | None) -> float | None:
-    """The common case, at half the cost: a dense CPU tensor that nothing is watching."""
-    if type(gradient) is not Tensor or _function_modes() or _dispatch_modes():
-        return None
-    if _transforms_are_active() or _profiler_is_on() or gradient.dtype is not torch.float32:
-        return None
-    if gradient.requires_grad or not gradient.is_cpu or gradient.layout is not torch.strided:
-        return None
-    if gradient.is_nested or _functorch.is_legacy_batchedtensor(gradient):
-        return None
-    number: float = vector_norm(gradient).item() if gradient.numel() > _CHEAP_TO_WIDEN else 0
-    if not _SMALLEST_EXACT_NORM < number < math.inf:
-        number = vector_norm(gradient, dtype=torch.float64).item()  # No square is out of its range.
-    return number
-
-
 def norms(gradients: Sequence[Tensor | None]) -> list[Norm] | None:
     """The L2 norm of each defined gradient, or `None` if one of them cannot be read."""
-    if len(gradients) == 1 and (number := _ordinary_norm(gradients[0])) is not None:
-        return [number]
     results = []
     with unwatched():
         for gradient in gradients:

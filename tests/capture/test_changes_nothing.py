@@ -177,7 +177,7 @@ def test_a_trace_reaches_nothing_of_torch():
 @pytest.mark.parametrize(
     ("owner", "name", "lost"),
     [
-        (pass_recorder, "host_norm", "a gradient's norm"),
+        (pass_recorder.HostNorms, "take", "a gradient's norm"),
         pytest.param(pass_recorder, "SavedMemory", "saved memory", marks=needs_saved_tensors),
         (sites.Sites, "at", "the line of an op"),
         (graph.Graph, "_walk", "the graph of a pass"),
@@ -199,7 +199,9 @@ def test_an_exception_from_the_users_signal_handler_is_not_taken_for_our_fault(m
     def handler(number, frame):
         raise LookupError
 
-    monkeypatch.setattr(pass_recorder, "host_norm", lambda _: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(
+        pass_recorder.HostNorms, "take", lambda *_: signal.raise_signal(signal.SIGTERM)
+    )
     previous = signal.signal(signal.SIGTERM, handler)
     try:
         with pytest.raises(LookupError):
