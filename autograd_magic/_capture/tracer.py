@@ -18,7 +18,7 @@ from .session import Listener, Session
 from .sources import Sources
 
 MAX_NODES = 1_500_000
-"""Of one pass. A trace of that many takes about a gigabyte."""
+"""Of one pass. Recording that many takes nearly 3 GB."""
 
 _MAX_NOTICES = 20
 

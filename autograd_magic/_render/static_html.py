@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from .._analysis.folding import Folding
+from .._analysis.lanes import working_threads
 from .._analysis.thread_story import explain_threads
 from .._analysis.totals import line_totals
 from .._model import Finding, Location, TraceData
@@ -75,11 +76,13 @@ def _pictures(trace: TraceData, folding: Folding, view: str | None) -> Iterator[
         graph = _picture(lambda: draw_graph(folding), "The backward graph, folded by module")
     if len(trace.passes) > 1:
         graph = _paragraph(summary.numbered_label(folding.run, trace)) + graph
-    timeline = _picture(lambda: draw_timeline(trace), "What each thread ran, over time")
+    if view != "timeline":
+        yield graph
+        if len(trace.passes) == len(working_threads(trace)) == 1:
+            return  # One plain lane would double the time to draw, and say little.
+    yield _picture(lambda: draw_timeline(trace), "What each thread ran, over time")
     if view == "timeline":
-        yield from [timeline, *map(_paragraph, explain_threads(trace)), graph]
-    else:
-        yield from [graph, timeline]
+        yield from [*map(_paragraph, explain_threads(trace)), graph]
 
 
 def _picture(draw: Callable[[], "Axes"], description: str) -> str:
