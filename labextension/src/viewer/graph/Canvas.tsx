@@ -31,7 +31,7 @@ interface Props {
 }
 
 export function Canvas({ scene, paint, found, follow, sent }: Props) {
-  const { pass, state, store, selected } = useViewer();
+  const { state, store, selected } = useViewer();
   const [ref, width] = useWidth();
   const { selection } = state;
   const [firstRow] = selected;
