@@ -27,7 +27,7 @@ from traitlets import Bool, List, Unicode, validate
 from ._crashes.postmortem import UNREAD_NOTE, Postmortem
 from ._crashes.store import Store
 from ._model.kinds import checked_kinds
-from ._shell.cells import is_inside_cell
+from ._shell.cells import is_inside_cell, unlisted_cells
 from ._shell.choices import Choices
 from ._shell.options import Options, threads_options, trace_options
 from ._shell.runner import CellCode
@@ -266,6 +266,8 @@ class AutogradMagics(Magics):
     def _cell_begins(self, info: Any) -> None:
         if not is_inside_cell():  # %%capture runs its body as a cell of its own.
             self._typed_cell = info.raw_cell
+            if not info.store_history:
+                unlisted_cells.append(info.raw_cell)
             if self._guarded_cells is not None:
                 self._guarded_cells.cell_begins(info)
 

@@ -1,7 +1,8 @@
 """A pytest plugin that makes nbval compare our outputs by their text alone.
 
 pytest loads it wherever the package is installed, so it imports nothing else of ours. It touches
-only our own outputs: those with `OUTPUT_MARK` in their metadata, and the table of threads.
+only our own outputs: those with `OUTPUT_MARK` in their metadata, the table of threads and
+post-mortems.
 """
 
 import re
@@ -10,10 +11,12 @@ from typing import Any
 OUTPUT_MARK = "autograd_magic"
 
 _THREAD_TABLE = re.compile("Id +Name +OS name +Role ")
+_POSTMORTEM = re.compile(r"(?s)(The kernel died .*?)\n\nFor a bug report:")
 
 # Our own wording has none of these, but it quotes exceptions, notices and findings.
 _CHANCE = {
     r"^( *Interrupted)\b.*$": r"\1",
+    r"\b\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\b": "DATE",
     r"\bIn\[\d+\]": "In[N]",
     r"\b0x[0-9a-fA-F]{6,}\b": "ADDRESS",
     r"\b\d[\d,]*(\.\d+)? ?(ns|µs|ms|s|seconds?)\b": "TIME",
@@ -43,6 +46,8 @@ def _steady_text(output: Any) -> str | None:
     text = output.get("data", {}).get("text/plain", "")
     if OUTPUT_MARK in output.get("metadata", {}):
         return _steady(text)
+    if postmortem := _POSTMORTEM.match(text):
+        return _steady(postmortem[1])
     return _steady_threads(text) if _THREAD_TABLE.match(text) else None
 
 
@@ -54,6 +59,8 @@ def _comparable(outputs: list[Any]) -> list[Any]:
             output = type(output)(output, data={"text/plain": text})
         elif is_traced and output.get("ename") in ("KeyboardInterrupt", "TimeoutError"):
             output = type(output)(output, evalue="")  # It says how far the pass had got.
+        elif is_traced and output.get("ename") == "ChildProcessError":
+            output = type(output)(output, evalue=_steady(output["evalue"]))
         steady.append(output)
     return steady
 

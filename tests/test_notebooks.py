@@ -30,8 +30,7 @@ def test_it_is_saved_with_outputs_that_are_compared_and_need_no_script(path):
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     pages = [o.data.get("text/html", "") for cell in code for o in cell.outputs if "data" in o]
     assert any("<img" in re.sub("(?s)<script.*?</script>", "", page) for page in pages)
-    ignored = [c.source for c in code if "nbval" in (c.source + json.dumps(c.metadata)).lower()]
-    assert all("%autograd_postmortem" in source for source in ignored)
+    assert [c.source for c in code if "nbval" in (c.source + json.dumps(c.metadata)).lower()] == []
 
 
 @pytest.mark.parametrize(

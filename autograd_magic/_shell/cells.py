@@ -3,6 +3,7 @@
 import linecache
 import sys
 import traceback
+from collections import deque
 from types import CodeType, FrameType
 from typing import Any
 
@@ -16,6 +17,9 @@ running_cells: list[Cell] = []
 
 known_cells: dict[str, Cell] = {}
 """The cell behind each file name under which a magic of ours compiled its code."""
+
+unlisted_cells: deque[str] = deque(maxlen=1000)
+"""As typed, those that IPython keeps out of its history, which under nbval is all of them."""
 
 
 def current_shell() -> Any:
@@ -62,6 +66,9 @@ def _cell_in(shell: Any, file: str) -> Cell | None:
         typed = history[candidate] if 0 < candidate < len(history) else ""
         if (offset := _offset(compiled, typed)) is not None:
             return Cell(file, candidate, typed, offset)
+    for typed in reversed(list(unlisted_cells)):
+        if (offset := _offset(compiled, typed)) is not None:
+            return Cell(file, number, typed, offset)
     return Cell(file, number, compiled)
 
 

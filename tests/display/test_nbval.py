@@ -10,7 +10,7 @@ from nbclient import NotebookClient
 SETUP = "%load_ext autograd_magic\nimport time, torch\nx = torch.ones(3, requires_grad=True)"
 STEP = "%%backward_trace -o trace\nx.grad = None\n(x * 2).tanh().sum().backward()"
 FAULT = "%%backward_trace\nx.grad = None\n(x - 1).sqrt().sum().backward()"
-EARLIER = "def loss():\n    return x.exp().sum()"
+EARLIER = "\n\ndef loss():\n    return x.exp().sum()"
 STOPPED = """%%backward_trace --timeout 2
 y = x
 for _ in range(1000):
@@ -28,6 +28,7 @@ STEADY = [
     EARLIER,
     "%%autograd_threads\nx.grad = None\nloss().backward()",
     "%autograd_threads",
+    "x.grad = None\nif True:\n    %backward_trace x.cos().sum().backward()",
     STOPPED,
 ]
 CHANGED = {STEP: ("tanh", "sin"), FAULT: ("x - 1", "x - 0"), "print(1)": ("1", "2")}

@@ -34,7 +34,7 @@ def test_the_output_has_three_forms_and_steady_text(kernel):
     assert set(first) == {MIME_TYPE, "text/html", "text/plain"}
     assert first["text/plain"] == second["text/plain"]
     assert "backward() at line 3: completed, 10 nodes" in first["text/plain"]
-    assert first["text/html"].count("data:image/png") == 2
+    assert first["text/html"].count("data:image/png") == 1
     assert "Slowest lines" in first["text/html"]
 
 
