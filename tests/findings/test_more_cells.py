@@ -8,6 +8,7 @@ import torch
 from autograd_magic._model.kinds import KINDS
 from tests.findings.cells import forum, forum_again, loops, missing, numeric, raising, sound
 from tests.findings.running import check, run
+from tests.support.capabilities import SHOWS_BACKWARD_CALLS
 from tests.support.oracles import bits
 
 GROUPS = raising, missing, numeric, loops, sound, forum, forum_again
@@ -37,6 +38,8 @@ def tensors(outcome):
 
 @cells(CELLS)
 def test_a_fault_is_one_finding_health_is_none_and_no_bit_changes(cell):
+    if cell.name == "non-scalar-backward_reduced-over-one-axis" and not SHOWS_BACKWARD_CALLS:
+        pytest.skip("this torch hides torch.autograd.backward from modes")
     outcome = check(cell)
     assert len(outcome.alarms) == bool(cell.kinds)
     is_repeatable = "thread" not in (cell.before + cell.source).lower()

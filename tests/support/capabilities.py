@@ -1,9 +1,11 @@
-"""What an older torch lacks. Each loss comes with a message, and its tests are skipped."""
+"""What an older torch lacks. The tests of each loss are skipped."""
 
 import pytest
+import torch
 
 from autograd_magic._engine.saved import CAN_READ_SAVED
 
+SHOWS_BACKWARD_CALLS = "has_torch_function" in torch.autograd.backward.__code__.co_names
 SAVED_IS_UNKNOWN = "Saved memory is unknown, because this version of torch does not show it."
 needs_saved_tensors = pytest.mark.skipif(not CAN_READ_SAVED, reason="torch hides saved tensors")
 
