@@ -1,6 +1,4 @@
-import gc
 import math
-import sys
 from itertools import pairwise
 
 import pytest
@@ -11,6 +9,7 @@ import autograd_magic as am
 from autograd_magic._capture import kept_passes, tracer
 from tests.support.capabilities import unexpected
 from tests.support.oracles import traced
+from tests.support.process import run_script
 from tests.support.stopping import press_stop
 
 ENDS = kept_passes.END_STEPS
@@ -105,17 +104,25 @@ def test_large_passes_use_up_the_ends_sooner(monkeypatch):
     assert numbers(traced(lambda: train(10))) == [1, 2, 9, 10]
 
 
-def test_memory_levels_off():
-    blocks = {}
+def test_memory_levels_off(tmp_path):
+    # Blocks are counted for the whole process, so other tests must not share it.
+    source = """
+        import gc, sys, torch
+        import autograd_magic as am
 
-    def loss(step, w):
-        if step in (1000, 2000):
-            gc.collect()
-            blocks[step] = sys.getallocatedblocks()
-        return (w * w).sum()
-
-    traced(lambda: train(2000, loss))
-    assert blocks[2000] - blocks[1000] < 1000
+        w = torch.ones(3, requires_grad=True)
+        optimizer = torch.optim.SGD([w], lr=1e-4)
+        with am.record():
+            for step in range(1, 4001):
+                if step in (1000, 4000):
+                    gc.collect()
+                    print(sys.getallocatedblocks())
+                optimizer.zero_grad()
+                (w * w).sum().backward()
+                optimizer.step()
+    """
+    early, late = map(int, run_script(tmp_path, source).stdout.split())
+    assert (late - early) / 3000 < 1  # Less than one object a step.
 
 
 def deep(x, depth=100):

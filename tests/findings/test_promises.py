@@ -12,6 +12,8 @@ import torch
 from torch import nn
 
 import autograd_magic as am
+from autograd_magic import _analysis
+from autograd_magic._capture import facts
 from autograd_magic._capture.facts import flow, tags, writes
 from tests.findings.cells.loops import MODEL
 from tests.findings.running import given_cases, healthy, run
@@ -216,10 +218,7 @@ def test_what_is_remembered_does_not_grow_with_the_steps(monkeypatch):
     monkeypatch.setattr(tags, "_FIRST_SWEEP", 20)
 
     def held():
-        ours = (
-            tracemalloc.Filter(True, "*/capture/facts/*"),
-            tracemalloc.Filter(True, "*/findings/*"),
-        )
+        ours = [tracemalloc.Filter(True, f"{part.__path__[0]}*") for part in (facts, _analysis)]
         snapshot = tracemalloc.take_snapshot().filter_traces(ours)
         return sum(trace.size for trace in snapshot.traces)
 
@@ -240,4 +239,4 @@ def test_what_is_remembered_does_not_grow_with_the_steps(monkeypatch):
             grown = held()
         finally:
             tracemalloc.stop()
-    assert grown < 100_000
+    assert 0 < grown < 100_000
