@@ -38,6 +38,15 @@ def _with_account(error: BaseException) -> Callable[[str], BaseException]:
     return add_account
 
 
+def _is_double_press(last: StopRequest | None) -> bool:
+    """A second signal while the first one's exception is still on its way or being handled."""
+    if last is None or last.delivered_at is None:
+        return False
+    if time.monotonic() - last.delivered_at > _DOUBLE_PRESS_SECONDS:
+        return False
+    return last.is_being_raised or last.is_being_handled()
+
+
 class Interrupts:
     """Lives on the main thread, the only one that may set a handler."""
 
@@ -58,6 +67,8 @@ class Interrupts:
         self.main_thread = threading.get_ident()
         self._is_nudged = False
         self._last: StopRequest | None = None
+        self._last_but_one: StopRequest | None = None
+        self._noting_press = threading.Lock()
         self._patches = Patches()
         self._previous: Any = signal.getsignal(signal.SIGINT)
         home = getattr(getattr(self._previous, "func", self._previous), "__module__", None) or ""
@@ -98,24 +109,29 @@ class Interrupts:
             self._pressed(_keyboard_interrupt)
 
     def _pressed(self, make_error: Callable[[str], BaseException]) -> None:
+        # A second signal can run the handler again in the middle of this. It is the same press.
+        if self._noting_press.acquire(blocking=False):
+            try:
+                self._note_press(make_error)
+            finally:
+                self._noting_press.release()
+
+    def _note_press(self, make_error: Callable[[str], BaseException]) -> None:
         request = requests.undelivered(self.main_thread)
         if request is None:
-            if not self._is_double_press():
-                self._last = self._make_request(make_error)
+            if not _is_double_press(self._last):
+                self._last_but_one, self._last = self._last, self._make_request(make_error)
             return
         # The user's interrupt outranks a timeout.
         request.make_error, request.make_error_outside_pass = make_error, None
         if time.monotonic() - request.made_at > _INSISTING_AFTER_SECONDS:
             request.is_forced = True
 
-    def _is_double_press(self) -> bool:
-        """A second signal while the first one's exception is still on its way or being handled."""
-        last = self._last
-        if last is None or last.delivered_at is None:
-            return False
-        if time.monotonic() - last.delivered_at > _DOUBLE_PRESS_SECONDS:
-            return False
-        return last.is_being_raised or last.is_being_handled()
+    def _merge_double_press(self) -> None:
+        """An exception on its way cannot be seen from the finalizers that it sets off."""
+        first, second = self._last_but_one, self._last
+        if first and second and second.delivered_at is None and _is_double_press(first):
+            second.count_as(first)
 
     @never_compiled
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
@@ -128,6 +144,7 @@ class Interrupts:
                 self._previous(number, frame)
                 return
             self._receive(number, frame)
+        self._merge_double_press()
         request = requests.undelivered(self.main_thread)
         if request is not None and not (at_prompt or request.is_being_raised):
             raise_if_safe(request, frame, lambda: self._defer(request))

@@ -50,6 +50,8 @@ class StopRequest:
     delivered_at: float | None = None
     error_id: int | None = None
     """Only the id, since the exception's traceback holds the user's tensors."""
+    error_type: type[BaseException] | None = None
+    """A later exception can be given the same id."""
 
     def applies_to(self, caller: int) -> bool:
         if caller == self.target:
@@ -70,12 +72,17 @@ class StopRequest:
             if handled is None or id(handled) == self.error_id:
                 break
             handled = handled.__context__
-        return id(handled) == self.error_id
+        return id(handled) == self.error_id and type(handled) is self.error_type
+
+    def count_as(self, other: "StopRequest") -> None:
+        self.error_id, self.error_type = other.error_id, other.error_type
+        self.delivered_at = other.delivered_at
 
     def take_error(self, account: str, *, in_pass: bool = False) -> BaseException:
         make = self.make_error if in_pass else self.make_error_outside_pass or self.make_error
         error = make(for_one_rank(" ".join(filter(None, [account, *self.accounts]))))
-        self.error_id, self.delivered_at = id(error), time.monotonic()
+        self.error_id, self.error_type = id(error), type(error)
+        self.delivered_at = time.monotonic()
         return error
 
     def deliver(self, account: str, *, in_pass: bool = False) -> NoReturn:

@@ -7,6 +7,7 @@ import gc
 import itertools
 import signal
 import socket
+import sys
 import threading
 import time
 import weakref
@@ -163,6 +164,46 @@ def test_a_press_inside_a_finalizer_is_not_lost():
         wait_until(lambda: False)
 
     stopped(step)
+
+
+def test_a_press_while_the_first_is_being_noted_is_the_same_one():
+    def press_again(frame, event, arg):
+        if event == "call" and frame.f_code.co_name == "_request":
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+
+    def step():
+        sys.setprofile(press_again)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+            wait_until(lambda: False)
+        assert sys.getprofile() is None
+
+    assert not is_interrupted(step)
+
+
+def test_a_press_in_a_finalizer_that_the_first_sets_off_is_the_same_one():
+    def pressing_when_freed():
+        tensor = torch.ones(1)
+        weakref.finalize(tensor, signal.raise_signal, signal.SIGINT)
+        return tensor
+
+    def step():
+        try:
+            print(pressing_when_freed(), signal.raise_signal(signal.SIGINT))
+        except KeyboardInterrupt:
+            wait_until(lambda: requests.undelivered(threading.get_ident()) is None)
+
+    assert not is_interrupted(step)
+
+
+def is_interrupted(step):
+    try:
+        with am.record():
+            step()
+    except KeyboardInterrupt:
+        return True
+    return False
 
 
 class Pressing(torch.optim.SGD):
