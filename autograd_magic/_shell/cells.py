@@ -4,6 +4,7 @@ import linecache
 import sys
 import traceback
 from collections import deque
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -57,19 +58,22 @@ def _cell_in(shell: Any, file: str) -> Cell | None:
         return known_cells[file]
     if compiled.startswith("get_ipython().run_cell_magic("):
         return Cell(file, number, compiled)
+    for its_file, its_number, typed in _possible_origins(shell, file, number):
+        if (offset := _offset(compiled, typed)) is not None:
+            return Cell(its_file, its_number, typed, offset)
+    return Cell(file, number, compiled)
+
+
+def _possible_origins(shell: Any, file: str, number: int) -> Iterator[tuple[str, int, str]]:
+    """The file, number and typed text of each cell that `file` may come from, likeliest first."""
     for cell in reversed(running_cells):
-        if (offset := _offset(compiled, cell.text)) is not None:
-            return Cell(cell.file, cell.number, cell.text, offset)
+        yield cell.file, cell.number, cell.text
     # A magic that runs its body as a cell of its own, like %%capture, is numbered one too high.
     history = shell.history_manager.input_hist_raw if shell.history_manager else []
     for candidate in (number, number - 1):
-        typed = history[candidate] if 0 < candidate < len(history) else ""
-        if (offset := _offset(compiled, typed)) is not None:
-            return Cell(file, candidate, typed, offset)
+        yield file, candidate, history[candidate] if 0 < candidate < len(history) else ""
     for typed in reversed(list(unlisted_cells)):
-        if (offset := _offset(compiled, typed)) is not None:
-            return Cell(file, number, typed, offset)
-    return Cell(file, number, compiled)
+        yield file, number, typed
 
 
 def _offset(compiled: str, typed: str) -> int | None:
