@@ -71,18 +71,20 @@ def _pictures(trace: TraceData, folding: Folding, view: str | None) -> Iterator[
     from .plots.graph import draw_graph
     from .plots.timeline import draw_timeline
 
+    def timeline() -> str:
+        return _picture(lambda: draw_timeline(trace), "What each thread ran, over time")
+
     graph = _paragraph(summary.NOT_RECORDED)
     if folding.order:
         graph = _picture(lambda: draw_graph(folding), "The backward graph, folded by module")
     if len(trace.passes) > 1:
         graph = _paragraph(summary.numbered_label(folding.run, trace)) + graph
-    if view != "timeline":
-        yield graph
-        if len(trace.passes) == len(working_threads(trace)) == 1:
-            return  # One plain lane would double the time to draw, and say little.
-    yield _picture(lambda: draw_timeline(trace), "What each thread ran, over time")
     if view == "timeline":
-        yield from [*map(_paragraph, explain_threads(trace)), graph]
+        yield from [timeline(), *map(_paragraph, explain_threads(trace)), graph]
+    elif len(trace.passes) == 1 and len(working_threads(trace)) == 1:
+        yield graph  # One plain lane would double the time to draw, and say little.
+    else:
+        yield from [graph, timeline()]
 
 
 def _picture(draw: Callable[[], "Axes"], description: str) -> str:
