@@ -164,7 +164,7 @@ class Interrupts:
 
         def on_unraisable(unraisable: Any) -> None:
             for request in list(requests.pending):
-                if request.error_id == id(unraisable.exc_value):
+                if request.has_raised(unraisable.exc_value):
                     request.delivered_at = request.error_id = None
                     self._defer(request)
                     return

@@ -66,13 +66,16 @@ class StopRequest:
         )
         return is_joining and self.is_being_handled()
 
+    def has_raised(self, error: BaseException | None) -> bool:
+        return id(error) == self.error_id and type(error) is self.error_type
+
     def is_being_handled(self) -> bool:
         handled = exception_being_handled(self.target)
         for _ in range(_MAX_CONTEXT_DEPTH):  # The handler may be handling another one of its own.
-            if handled is None or id(handled) == self.error_id:
+            if handled is None or self.has_raised(handled):
                 break
             handled = handled.__context__
-        return id(handled) == self.error_id and type(handled) is self.error_type
+        return self.has_raised(handled)
 
     def count_as(self, other: "StopRequest") -> None:
         self.error_id, self.error_type = other.error_id, other.error_type
