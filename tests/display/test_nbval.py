@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import nbformat
 from nbclient import NotebookClient
@@ -34,6 +35,13 @@ STEADY = [
 CHANGED = {STEP: ("tanh", "sin"), FAULT: ("x - 1", "x - 0"), "print(1)": ("1", "2")}
 
 
+def outcome(cell):
+    if (problem := cell.find("*")) is None:
+        return "passed"
+    mismatch = re.search(r"mismatch '.+?'", problem.text)
+    return mismatch[0] if mismatch else problem.text
+
+
 def test_times_never_fail_while_a_changed_graph_or_finding_does(tmp_path):
     cells = [nbformat.v4.new_code_cell(code) for code in ["pass", *STEADY, *CHANGED]]
     cells[1 + STEADY.index(STOPPED)].metadata.tags = ["raises-exception"]
@@ -43,8 +51,12 @@ def test_times_never_fail_while_a_changed_graph_or_finding_does(tmp_path):
         cell.source = cell.source.replace(*CHANGED[cell.source])
     nbformat.write(notebook, tmp_path / "lesson.ipynb")
 
-    command = [sys.executable, "-m", "pytest", "--nbval", "-v", "lesson.ipynb"]
-    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    verdicts = re.findall(r"Cell \d+ (PASSED|FAILED)", report)
-    assert verdicts == ["PASSED"] * len(STEADY) + ["FAILED"] * len(CHANGED), report[-6000:]
-    assert report.count("mismatch 'text/plain'") == 2
+    # What pytest prints depends on where it runs, so its XML report is read instead.
+    command = [sys.executable, "-m", "pytest", "--nbval", "--junitxml=report.xml", "lesson.ipynb"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    results = ElementTree.parse(tmp_path / "report.xml").iter("testcase")
+    assert [outcome(cell) for cell in results] == ["passed"] * len(STEADY) + [
+        "mismatch 'text/plain'",
+        "mismatch 'text/plain'",
+        "mismatch 'stdout'",
+    ], run.stdout[-6000:]
