@@ -94,7 +94,7 @@ class Sources:
         file = frame.f_code.co_filename
         cell = self._find_cell(frame)
         if cell is not None:
-            file, line, text = cell.file, line + cell.line_offset, cell.text
+            file, line, text = cell.file, cell.editor_line(line), cell.text
         elif _is_users(frame):
             if file not in self.texts:
                 linecache.checkcache(file)

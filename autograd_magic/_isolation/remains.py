@@ -74,7 +74,7 @@ class Remains:
     def _python_line(self) -> Location | None:
         for file, line in self._crash.faulting_frames():
             if cell := self._cells.get(file):
-                line += cell.line_offset
+                line = cell.editor_line(line)
                 text = "".join(cell.text.split("\n")[line - 1 : line]).strip()
                 return Location(cell.file, line, text, cell.number)
         return None

@@ -36,7 +36,12 @@ class Cell:
     number: int
     text: str
     line_offset: int = 0
-    """What to add to a line number of the code to get the editor's."""
+    """How many lines above the code IPython dropped."""
+    joined_lines: tuple[int, ...] = ()
+    """For each typed line that continues a `!` or `%` line, the line of code that took it in."""
+
+    def editor_line(self, line: int) -> int:
+        return line + self.line_offset + sum(joined < line for joined in self.joined_lines)
 
 
 @dataclass(frozen=True)

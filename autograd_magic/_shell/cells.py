@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .._model.records import Cell
+from .lines import aligned, is_cell_magic, lines_above_code
 
 # The file names under which %%time, %%timeit and %%prun compile the rest of their cell.
 _NESTED_BODIES = ("<timed exec>", "<timed eval>", "<magic-timeit>", "<string>")
@@ -39,7 +40,7 @@ def find_cell(frame: FrameType) -> Cell | None:
         return None
     file = frame.f_code.co_filename
     if file in _NESTED_BODIES:
-        return _nested_in_running_cell(frame)
+        return _nested_in_running_cell(shell, frame)
     return _cell_in(shell, file)
 
 
@@ -59,8 +60,8 @@ def _cell_in(shell: Any, file: str) -> Cell | None:
     if compiled.startswith("get_ipython().run_cell_magic("):
         return Cell(file, number, compiled)
     for its_file, its_number, typed in _possible_origins(shell, file, number):
-        if (offset := _offset(compiled, typed)) is not None:
-            return Cell(its_file, its_number, typed, offset)
+        if cell := aligned(Cell(its_file, its_number, typed), compiled):
+            return cell
     return Cell(file, number, compiled)
 
 
@@ -76,37 +77,22 @@ def _possible_origins(shell: Any, file: str, number: int) -> Iterator[tuple[str,
         yield file, number, typed
 
 
-def _offset(compiled: str, typed: str) -> int | None:
-    """How many lines IPython dropped from the top of `typed`, if `compiled` came from it."""
-    ours, theirs = compiled.rstrip().split("\n"), typed.rstrip().split("\n")
-    offset = len(theirs) - len(ours)
-    if offset < 0 or any(line.strip() and not _is_magic(line) for line in theirs[:offset]):
-        return None
-    pairs = zip(ours, theirs[offset:], strict=True)
-    same = all(a.strip() == b.strip() or _was_escaped(a, b) for a, b in pairs)
-    return offset if same else None
-
-
-def _was_escaped(compiled: str, typed: str) -> bool:
-    return "get_ipython()" in compiled and any(escape in typed for escape in "%!?")
-
-
-def _is_magic(line: str) -> bool:
-    return line.lstrip().startswith("%%")
-
-
-def _nested_in_running_cell(frame: FrameType) -> Cell | None:
+def _nested_in_running_cell(shell: Any, frame: FrameType) -> Cell | None:
     if not running_cells:
         return None
     cell = running_cells[-1]
     lines = cell.text.split("\n")
-    code_starts = next((n for n, x in enumerate(lines) if x.strip() and not _is_magic(x)), 0)
-    magics = [line for line in lines[:code_starts] if _is_magic(line)]
+    code_starts = lines_above_code(lines)
+    magics = [line for line in lines[:code_starts] if is_cell_magic(line)]
     if not magics or "backward_trace" in magics[-1] or "autograd_threads" in magics[-1]:
         return None
     if not _is_body_of_cell_magic(frame):
         return None
-    return Cell(cell.file, cell.number, cell.text, code_starts)
+    nested = Cell(cell.file, cell.number, cell.text, code_starts)
+    if "\\\n" not in cell.text:
+        return nested
+    compiled = shell.input_transformer_manager.transform_cell("\n".join(lines[code_starts:]))
+    return aligned(nested, compiled) or nested
 
 
 def _is_body_of_cell_magic(frame: FrameType) -> bool:
@@ -117,8 +103,11 @@ def _is_body_of_cell_magic(frame: FrameType) -> bool:
             "IPython.core.magics.execution",
             "cProfile",
         )
-        if started_by_ipython and _contains(outer.f_code, frame.f_code):
-            return not _started_by_line_magic(outer)
+        if started_by_ipython:
+            # %%time compiles its last expression apart from the statements, which are its `code`.
+            parts = outer.f_code, outer.f_back.f_locals.get("code")
+            if any(isinstance(part, CodeType) and _contains(part, frame.f_code) for part in parts):
+                return not _started_by_line_magic(outer)
         outer = outer.f_back
     return False
 

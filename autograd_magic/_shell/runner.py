@@ -14,6 +14,7 @@ from IPython.core.error import UsageError
 
 from .._model.records import Cell
 from .cells import find_cell, known_cells, running_cells
+from .lines import unjoined
 
 _AWAIT_REFUSAL = (
     "Top-level await cannot run inside a magic, and nothing was run. In a plain cell, put the "
@@ -25,7 +26,11 @@ def _calling_cells() -> Iterator[tuple[Cell, int]]:
     """The cells on the stack, innermost first, each with its current line."""
     for frame, line in traceback.walk_stack(sys._getframe()):
         if cell := find_cell(frame):
-            yield cell, line + cell.line_offset
+            yield cell, cell.editor_line(line)
+
+
+def _has_inner_scope(code: CodeType) -> bool:
+    return any(isinstance(constant, CodeType) for constant in code.co_consts)
 
 
 class CellCode:
@@ -63,7 +68,8 @@ class CellCode:
         number = callers[-1].number if callers else shell.execution_count
         # As comments, since the tools behind tracebacks parse the whole text.
         above = [f"# {line}\n" for line in typed.split("\n")[:lines_above]]
-        source = "".join(above) + "\n" * (lines_above - len(above)) + shell.transform_cell(body)
+        python = unjoined(shell.transform_cell(body), body)
+        source = "".join(above) + "\n" * (lines_above - len(above)) + python
         file = shell.compile.cache(source, number, raw_code=identity)
         known_cells[file] = Cell(part_of_file or file, number, typed)
         return cls(shell, known_cells[file], file, source)
@@ -103,14 +109,14 @@ class CellCode:
 
     def run(self, around: AbstractContextManager[Any], local_ns: dict[str, Any] | None) -> object:
         """Returns the value that a plain cell would display."""
-        namespaces = (
-            self._shell.user_global_ns,
-            self._shell.user_ns if local_ns is None else local_ns,
-        )
+        global_ns = self._shell.user_global_ns
+        local_ns = self._shell.user_ns if local_ns is None else local_ns
+        if local_ns is not self._shell.user_ns and any(map(_has_inner_scope, self.statements)):
+            global_ns = {**global_ns, **local_ns}  # Under `exec`, such a scope sees no locals.
         running_cells.append(self.cell)
         try:
             with around:
-                return self._execute(*namespaces)
+                return self._execute(global_ns, local_ns)
         finally:
             running_cells.pop()
 

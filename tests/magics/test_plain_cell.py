@@ -88,6 +88,35 @@ def test_a_function_from_an_earlier_cell_keeps_its_own_line(kernel, heading):
     assert kernel.eval("trace.passes[0].nodes[0].location.cell") == defined.reply["execution_count"]
 
 
+@pytest.mark.parametrize("heading", ["", "\n", "%%backward_trace\n", "%%backward_trace\n%%time\n"])
+def test_escapes_continued_with_a_backslash_keep_later_lines_right(kernel, heading):
+    cell = (
+        f"{heading}!echo a \\\n  b \\\n  c\nn = 1 + \\\n  2\nsaid = !echo d \\\n  e\n"
+        "def loss_of(w):\n    return w.exp()\n!echo f \\\n  g\n"
+        "loss_of(torch.ones((), requires_grad=True)).backward()"
+    )
+    if heading.startswith("%%"):
+        kernel.check(cell.replace("_trace", "_trace -o trace"))
+    else:
+        kernel.check(cell)
+        kernel.check(f"%%backward_trace -o trace\n{cell.splitlines()[-1]}")
+    assert kernel.eval(ROOT_LINE) == (heading.count("\n") + 9, "return w.exp()")
+
+
+def test_a_traceback_after_a_continued_escape_has_the_editors_line(kernel):
+    result = kernel.run("%%backward_trace\n!echo a \\\n  b\n1 / 0")
+    assert "line 4" in result.traceback and "a" in result.stdout
+
+
+def test_a_comprehension_in_the_line_form_sees_local_variables(kernel):
+    kernel.check(
+        "scale = 100\ndef step(w, scale):\n"
+        "    %backward_trace --quiet sum(w * scale for _ in range(2)).backward()\n"
+        "    return w.grad.item()"
+    )
+    assert kernel.eval("(step(torch.ones((), requires_grad=True), 3), scale)") == (6, 100)
+
+
 def test_the_line_form_sees_local_variables_and_knows_its_line(kernel):
     kernel.check(
         "def step():\n    own = torch.ones(1, requires_grad=True)\n"
