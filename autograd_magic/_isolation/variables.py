@@ -17,6 +17,7 @@ import torch
 from IPython.core.error import UsageError
 
 from .._engine.gradients import has_tensor_hooks
+from .._engine.optimizers import has_optimizer_hooks, is_pickled_in_part, reduced_whole
 from .needs import mentioned, needed
 
 _BACKEND_FLAGS = (
@@ -47,8 +48,7 @@ def _with_gradient(rebuild: Any, arguments: tuple[Any, ...], gradient: torch.Ten
 
 def _lost_in_copying(value: object) -> list[str]:
     if isinstance(value, torch.optim.Optimizer):
-        has_hooks = any(name.endswith("_hooks") and hooks for name, hooks in vars(value).items())
-        return ["the hooks of an optimizer"] if has_hooks else []
+        return ["the hooks of an optimizer"] if has_optimizer_hooks(value) else []
     if not isinstance(value, torch.Tensor):
         return []
     if not value.is_leaf:
@@ -69,6 +69,8 @@ def _dump(variables: dict[str, Any], namespace: dict[str, Any], file: IO[bytes])
             losses.update(_lost_in_copying(value))
             if isinstance(value, torch.Tensor) and value.is_leaf and value.grad is not None:
                 return _with_gradient, (*value.__reduce_ex__(self.proto)[:2], value.grad)
+            if is_pickled_in_part(value):
+                return reduced_whole(value)
             if isinstance(value, CodeType):
                 return marshal.loads, (marshal.dumps(value),)  # cloudpickle drops the file's name.
             return super().reducer_override(value)

@@ -118,3 +118,33 @@ def test_what_a_copy_loses_is_said_and_flags_are_kept(kernel):
     kernel.check("torch.backends.mkldnn.enabled = True")
     assert "could not copy the graph behind a tensor of shape [5]" in result.stderr
     assert result.value == "False"
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    ["torch.optim.LBFGS(fit.parameters())", "Scaled(fit.parameters(), factor=3)"],
+)
+def test_an_optimizer_keeps_its_attributes_and_its_scheduler(kernel, optimizer):
+    kernel.check(
+        "class Scaled(torch.optim.SGD):\n    def __init__(self, params, factor):\n"
+        "        super().__init__(params, lr=0.01)\n        self.factor = factor\n"
+        "    def step(self, closure):\n        return super().step(closure) * self.factor\n"
+        f"fit = nn.Linear(3, 1)\noptimizer = {optimizer}\n"
+        "scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)\n"
+        "def closure():\n    optimizer.zero_grad()\n"
+        "    (loss := fit(torch.ones(3)).square().sum()).backward()\n    return loss"
+    )
+    body = "optimizer.step(closure)\nscheduler.step()\nfit.bias.item(), scheduler.get_last_lr()"
+    isolated = kernel.check(ISOLATED + body)
+    assert kernel.eval("'optimizer' in [phase.kind for phase in trace.phases]")
+    assert (isolated.value, isolated.stderr) == (kernel.check(body).value, "")
+
+
+def test_a_scheduler_that_steps_too_early_still_warns_in_the_child(kernel):
+    kernel.check(
+        "optimizer = torch.optim.SGD(net.parameters())\n"
+        "optimizer.register_step_pre_hook(lambda *_: None)\n"
+        "scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)"
+    )
+    said = kernel.check(f"{ISOLATED}scheduler.step()").stderr
+    assert "before `optimizer.step()`" in said and "the hooks of an optimizer" in said
