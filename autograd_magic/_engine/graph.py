@@ -1,6 +1,7 @@
 """The graph behind a call of the engine, walked without recursion."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -25,7 +26,9 @@ def _root_edge(root: object) -> tuple[RawNode, int] | None:
     with torch._C.DisableTorchFunction():
         if not isinstance(root, torch.Tensor) or not root.requires_grad:
             return None  # The engine will say what is wrong with it.
-        with torch.enable_grad(), torch._C._DisableTorchDispatch():
+        # A simulated tensor has no kernels but those of its own Python dispatch.
+        unseen = nullcontext if root.device.type == "sim" else torch._C._DisableTorchDispatch
+        with torch.enable_grad(), unseen():
             return root.grad_fn or get_gradient_edge(root).node, root.output_nr
 
 

@@ -86,3 +86,12 @@ def test_moving_a_model_keeps_its_parameters_and_their_ties(sim_kernel):
     )
     assert sim_kernel.eval("net[0].weight is net[1].weight is weight")
     assert sim_kernel.eval("(weight.device.type, weight.tolist())") == ("sim", [[0, 0], [0, 0]])
+
+
+def test_a_leaf_can_be_the_root(sim_kernel):
+    sim_kernel.check(
+        "%%backward_trace --quiet -o trace\n"
+        "leaf = torch.ones((), device='sim:0', requires_grad=True)\nleaf.backward()"
+    )
+    assert sim_kernel.eval("[node.parameter for node in trace.passes[0].nodes]") == ["leaf"]
+    assert sim_kernel.eval("(trace.notices, leaf.grad.item())") == ([], 1)
