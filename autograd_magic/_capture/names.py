@@ -74,6 +74,15 @@ class Names:
         """Its name, and the path of the module that owns it."""
         return self._find(leaf), self._owners.get(id(leaf))
 
+    def by_class(self) -> dict[str, set[str]]:
+        """The paths of the modules in every model that has run, by the name of their class."""
+        paths: dict[str, set[str]] = {}
+        for model in self._sites.outermost_modules():
+            for module in model.modules():
+                if path := self._find(module):
+                    paths.setdefault(type(module).__name__, set()).add(path)
+        return paths
+
     def _find(self, value: object) -> str | None:
         while id(value) not in self._paths:
             variables = next(self._searches, None)

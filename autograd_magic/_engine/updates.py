@@ -1,7 +1,8 @@
 """Recognises, on a stack, torch's functions that write many weights or gradients in turn."""
 
 import inspect
-from types import CodeType, FrameType
+from functools import partial
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -39,7 +40,31 @@ def running_update(frame: FrameType | None) -> tuple[FrameType, str] | None:
     return found
 
 
-def takes_closure(step: FrameType) -> bool:
+def _closures(step: FrameType) -> list[Any]:
     variables = step.f_locals
     arguments = [*variables.get("args", ())[1:], *variables.get("kwargs", {}).values()]
-    return any(map(callable, [*arguments, variables.get("closure")]))
+    return list(filter(callable, [*arguments, variables.get("closure")]))
+
+
+def takes_closure(step: FrameType) -> bool:
+    return bool(_closures(step))
+
+
+def _code_of(closure: Any) -> CodeType | None:
+    while isinstance(closure, partial):
+        closure = closure.func
+    if not isinstance(closure, FunctionType | MethodType):
+        closure = type(closure).__call__
+    # The code of a decorator such as `enable_grad` is shared with all else that it wraps.
+    return getattr(inspect.unwrap(closure), "__code__", None)
+
+
+def is_in_closure(frame: FrameType | None) -> bool:
+    """Whether `frame` is in the closure of a step, and in no update that the closure began."""
+    update = running_update(frame)
+    codes = [_code_of(closure) for closure in _closures(update[0])] if update else []
+    while frame is not None and _name(frame) is None:
+        if any(frame.f_code is code for code in codes):
+            return True
+        frame = frame.f_back
+    return False

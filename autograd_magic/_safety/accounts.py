@@ -9,6 +9,10 @@ IN_CLOSURE = (
     "This was inside the closure of optimizer.step(), which did not finish: the weights are those "
     "at which the closure was being evaluated, and the optimizer's state may be ahead of them."
 )
+WAITING_IN_CLOSURE = (
+    "Stopping: waiting for the closure of optimizer.step() to call backward or return. If it is "
+    "stuck, press Stop again."
+)
 _OTHER_RANKS = "were not stopped and may be waiting for this one, so restart the whole group"
 
 

@@ -15,7 +15,7 @@ from .._capture.small_values import numbered
 from .._engine.live_pass import Gradients, PassWatcher
 from .._engine.saved import Unreadable, saved_tensors
 from .._engine.tensors import dense_values, unwatched
-from .._model import Location, NodeColumns
+from .._model import Location
 from .guarded_pass import running
 
 Choice = Literal["step", "continue", "finish", "quit"]
@@ -60,7 +60,8 @@ class BreakAt(Listener):
     def watch(self, described: DescribedPass) -> list[PassWatcher]:
         return [] if self.is_off else [_Breakpoints(self, described)]
 
-    def matching(self, columns: NodeColumns) -> set[int]:
+    def matching(self, described: DescribedPass) -> set[int]:
+        columns = described.columns
         if self.pattern.isdecimal():
             # The traced cell's line if it made nodes, or else that line of an earlier cell or file.
             lines = {
@@ -71,8 +72,10 @@ class BreakAt(Listener):
             return {i for i in found if lines[i].file == self._main_file} or found
         paths = {path for path in (*columns.module, *columns.parameter) if path}
         names = {name: name.rpartition("::")[2] for name in set(columns.name)}
-        self._seen |= {*paths, *names.values()}
-        hit_paths = set(filter(self._matches_path, paths))
+        classes = described.names.by_class()
+        self._seen |= {*paths, *names.values(), *classes}
+        of_class = tuple(f"{path}." for path in classes.get(self.pattern, ()))
+        hit_paths = {p for p in paths if self._matches_path(p) or f"{p}.".startswith(of_class)}
         hit_names = {name for name, short in names.items() if self._matches_name(short, name)}
         rows = enumerate(zip(columns.name, columns.module, columns.parameter, strict=True))
         return {i for i, (name, *owners) in rows if name in hit_names or hit_paths & set(owners)}
@@ -117,7 +120,7 @@ class _Breakpoints(PassWatcher):
     def __init__(self, owner: BreakAt, described: DescribedPass) -> None:
         self._owner, self._live, self._columns = owner, described.live, described.columns
         self._on_nan = owner.pattern == "nan"
-        self._matches = set() if self._on_nan else owner.matching(described.columns)
+        self._matches = set() if self._on_nan else owner.matching(described)
         self._incoming: dict[int, Gradients] = {}
         self.before_node = self._node_begins
         if self._on_nan:

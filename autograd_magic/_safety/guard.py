@@ -27,6 +27,7 @@ from .._process.interpreter import thread_frames
 from . import requests, status
 from .guarded_pass import GuardedPass, Surroundings, running
 from .interrupts import Interrupts
+from .prompts import Prompts
 from .requests import Overdue, StopRequest
 from .safe_points import account_outside_pass, raise_from_afar
 from .watchdog import Watchdog
@@ -83,11 +84,12 @@ class Guard(Listener):
         self._target = threading.get_ident()
         spares = self._settings.is_unasked or self._target != threading.main_thread().ident
         self._spared = {thread.ident for thread in threading.enumerate()} if spares else set()
-        self._began = time.monotonic()
+        self._prompts = Prompts()
+        self._began = self._last_tick = time.monotonic()
         self._deadline = self._began + (self._settings.timeout or math.inf)
         with ExitStack() as exits:
             # First in and last out, so that no interrupt can cut the other steps short.
-            if interrupts := Interrupts.install(self._request, self._defer):
+            if interrupts := Interrupts.install(self._request, self._defer, self._prompts):
                 exits.callback(interrupts.uninstall)
             exits.callback(last_step)
             if self._progress:
@@ -177,7 +179,11 @@ class Guard(Listener):
         now = time.monotonic()
         if Interrupts.current is not None:
             Interrupts.current.wakeup.poll()
-        if now >= self._deadline:
+        is_paused = self._deadline < math.inf and self._prompts.any_is_open()
+        if is_paused:
+            self._deadline += now - self._last_tick
+        self._last_tick = now
+        if now >= self._deadline and not is_paused:
             self._time_out()
         is_nudging = False
         for request in list(self._requests):
@@ -185,7 +191,8 @@ class Guard(Listener):
         if is_nudging:
             return _NUDGE_SECONDS
         self._show_progress(now - self._began)
-        return max(0, min(_TICK_SECONDS, self._deadline - time.monotonic()))
+        left = math.inf if is_paused else self._deadline - time.monotonic()
+        return max(0, min(_TICK_SECONDS, left))
 
     def _time_out(self) -> None:
         """If the code catches the `TimeoutError` and goes on, the next one cannot be caught so."""

@@ -13,8 +13,9 @@ from .._engine.patches import Patches
 from .._process.interpreter import thread_frames
 from . import requests
 from .guarded_pass import passes_of
+from .prompts import Prompts
 from .requests import StopRequest
-from .safe_points import is_at_debugger_prompt, raise_if_safe
+from .safe_points import raise_if_safe
 from .wakeup import Wakeup
 
 _INSISTING_AFTER_SECONDS = 1.0
@@ -54,16 +55,18 @@ class Interrupts:
 
     @classmethod
     def install(
-        cls, make_request: MakeRequest, defer: Callable[[StopRequest], None]
+        cls, make_request: MakeRequest, defer: Callable[[StopRequest], None], prompts: Prompts
     ) -> "Interrupts | None":
         is_main = threading.get_ident() == threading.main_thread().ident
         if not is_main or cls.current or not callable(signal.getsignal(signal.SIGINT)):
             return None
-        cls.current = cls(make_request, defer)
+        cls.current = cls(make_request, defer, prompts)
         return cls.current
 
-    def __init__(self, make_request: MakeRequest, defer: Callable[[StopRequest], None]) -> None:
-        self._make_request, self._defer = make_request, defer
+    def __init__(
+        self, make_request: MakeRequest, defer: Callable[[StopRequest], None], prompts: Prompts
+    ) -> None:
+        self._make_request, self._defer, self._prompts = make_request, defer, prompts
         self.main_thread = threading.get_ident()
         self._is_nudged = False
         self._last: StopRequest | None = None
@@ -103,8 +106,8 @@ class Interrupts:
                 signal.raise_signal(signal.SIGINT)
 
     def _on_wakeup(self) -> None:
-        main_frame = thread_frames().get(self.main_thread)
-        is_ours = self._means_stop and self.has_handler and not is_at_debugger_prompt(main_frame)
+        at_prompt = self._prompts.is_open(self.main_thread, thread_frames().get(self.main_thread))
+        is_ours = self._means_stop and self.has_handler and not at_prompt
         if is_ours and not self._is_nudged:
             self._pressed(_keyboard_interrupt)
 
@@ -137,7 +140,7 @@ class Interrupts:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         self.wakeup.poll()  # Or its byte would count as a second signal later.
         was_nudge, self._is_nudged = self._is_nudged, False
-        at_prompt = is_at_debugger_prompt(frame)
+        at_prompt = self._prompts.is_open(self.main_thread, frame)
         if not was_nudge:
             is_idle_task = self._cancels and not passes_of(self.main_thread)
             if Interrupts.current is not self or at_prompt or is_idle_task:

@@ -7,7 +7,7 @@ from types import FrameType
 
 from .._engine.stand_ins import is_stand_in
 from .._engine.tracebacks import is_our_file
-from .._engine.updates import running_update
+from .._engine.updates import is_in_closure, running_update
 from .._process.interpreter import thread_frames
 from . import accounts
 from .guarded_pass import passes_of, wait_for_other_threads
@@ -28,14 +28,6 @@ def is_in_our_work(frame: FrameType | None) -> bool:
     return False
 
 
-def is_at_debugger_prompt(frame: FrameType | None) -> bool:
-    while frame is not None:
-        if frame.f_code.co_name == "cmdloop" and frame.f_globals.get("__name__") in ("cmd", "pdb"):
-            return True
-        frame = frame.f_back
-    return False
-
-
 def account_outside_pass(request: StopRequest) -> str:
     return accounts.waited_for(request.waited_for) if request.waited_for else ""
 
@@ -46,7 +38,7 @@ def raise_if_safe(request: StopRequest, frame: FrameType | None, defer: Callable
     if passes := passes_of(request.target):
         if request.is_forced and update is None and not is_in_our_work(frame):
             passes[-1].break_out()
-    elif update is not None:
+    elif update is not None and not (request.is_forced and is_in_closure(frame)):
         request.waited_for = update[1]
         if not _raise_on_return(request, update[0]):
             defer()
@@ -54,7 +46,7 @@ def raise_if_safe(request: StopRequest, frame: FrameType | None, defer: Callable
         defer()
     else:
         wait_for_other_threads(request)
-        request.deliver(account_outside_pass(request))
+        request.deliver(accounts.IN_CLOSURE if update else account_outside_pass(request))
 
 
 def _raise_on_return(request: StopRequest, update: FrameType) -> bool:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from .._engine.updates import is_in_closure
 from .._process.identity import thread_name
+from .._process.interpreter import thread_frames
 from . import accounts
 from .guarded_pass import running
 from .requests import StopRequest
@@ -46,6 +48,8 @@ def why_waiting(request: StopRequest) -> str | None:
     stopping = [guarded for guarded in list(running.values()) if request.applies_to(guarded.caller)]
     if not stopping:
         update = request.waited_for
+        if update and is_in_closure(thread_frames().get(request.target)):
+            return accounts.WAITING_IN_CLOSURE
         return accounts.still_waiting(update, in_node=False) if update else None
     if (gap := stopping[0].undo_gap) and not request.is_forced:
         return (

@@ -110,7 +110,7 @@ def trace_options(magic: str) -> Options:
     parser.add_argument(
         "--break-at",
         metavar="WHAT",
-        help="Open the debugger before a node: by name or pattern (Mm*), module, line, or nan.",
+        help="Open the debugger before a node: by name, pattern (Mm*), module, class, line or nan.",
     )
     parser.add_argument(
         "--same-thread", action="store_true", help="Keep device nodes on the calling thread."

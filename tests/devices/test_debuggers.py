@@ -141,6 +141,8 @@ scaled = (out * 0).sqrt()
         ("Tanh", "Before node 9 of 13 (`TanhBackward0`, `net.1`, line 3)"),
         ("*mmB*", "Before node 5 of 13 (`AddmmBackward0`, `net.2`, line 3)"),
         ("net.0", "Before node 10 of 13 (`AddmmBackward0`, `net.0`, line 3)"),
+        ("Linear", "Before node 5 of 13 (`AddmmBackward0`, `net.2`, line 3)"),
+        ("Sequential", "Before node 5 of 13 (`AddmmBackward0`, `net.2`, line 3)"),
         ("4", "Before node 3 of 13 (`SqrtBackward0`, line 4)"),
         ("nan", "NaN or Inf came out of node 3 of 13 (`SqrtBackward0`, line 4)"),
     ],
@@ -164,6 +166,15 @@ def test_break_at_has_the_nodes_things_at_hand_steps_and_quits_safely(sim_kernel
     assert "Gradients of 1 parameter restored" in result.reply["evalue"]
     assert sim_kernel.eval("[p.grad for p in net.parameters()]") == [None] * 4
     assert sim_kernel.eval("trace.passes[0].status") == "interrupted"
+
+
+def test_time_at_the_prompt_does_not_count_towards_the_timeout(sim_kernel):
+    think = "p __import__('time').sleep(4)"
+    sim_kernel.check(
+        f"%%backward_trace -o trace --quiet --timeout 3 --break-at Sqrt{STEP}",
+        on_input=answering(think, "r"),
+    )
+    assert sim_kernel.eval("trace.passes[0].status") == "completed"
 
 
 def test_break_at_suggests_near_matches(sim_kernel):

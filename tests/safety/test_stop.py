@@ -1,10 +1,14 @@
 """Real signals, sent from known points inside a step."""
 
 import asyncio
+import cmd
 import contextlib
 import cProfile
+import functools
 import gc
+import io
 import itertools
+import pdb
 import signal
 import socket
 import sys
@@ -243,6 +247,58 @@ def test_a_step_with_a_closure_stops_in_its_backward():
     message, trace = stopped(lambda: optimizer.step(closure))
     assert "Stopped at node 1 of 3" in message and "closure" in message
     assert [run.status for run in trace.passes] == ["completed", "interrupted"]
+
+
+@pytest.mark.parametrize("wrap", [lambda closure: closure, functools.partial])
+def test_a_later_press_breaks_out_of_a_closure_that_never_reaches_backward(capsys, wrap):
+    w = torch.ones(3, requires_grad=True)
+
+    def closure():
+        stop_and_wait()
+        wait_until(lambda: requests.pending[0].is_announced)
+        for _ in range(200):
+            press_stop()
+            time.sleep(0.05)
+        raise AssertionError("the stop never landed")
+
+    message, _ = stopped(lambda: torch.optim.LBFGS([w]).step(wrap(closure)))
+    assert "inside the closure" in message and "had finished" not in message
+    assert "press Stop again" in capsys.readouterr().err
+    assert w.tolist() == [1, 1, 1]
+
+
+def test_no_number_of_presses_breaks_into_the_update_after_a_closure():
+    class Insisted(torch.optim.SGD):
+        def step(self, closure):
+            closure()
+            stop_and_wait()
+            while not requests.pending[0].is_forced:
+                press_stop()
+                time.sleep(0.05)
+            super().step()
+
+    w = torch.ones((), requires_grad=True)
+    message, _ = stopped(lambda: Insisted([w], lr=1).step(lambda: (w * 3).backward()))
+    assert "had finished" in message and w.item() == -2
+
+
+@pytest.mark.parametrize("prompt", [cmd.Cmd, pdb.Pdb])
+def test_a_recording_begun_from_a_prompt_is_guarded_like_any_other(prompt):
+    class Shell(prompt):
+        def do_train(self, _):
+            said.append(stopped(lambda: (During.apply(w * 1, stop_and_wait) * 2).backward())[0])
+            said.append(stopped(lambda: time.sleep(30), TimeoutError, timeout=0.1)[0])
+            return True
+
+    w, said = torch.ones((), requires_grad=True), []
+    shell = Shell(stdin=io.StringIO("train\n"), stdout=io.StringIO())
+    shell.use_rawinput = False
+    if prompt is pdb.Pdb:
+        shell.reset()
+        shell.interaction(sys._getframe(), None)
+    else:
+        shell.cmdloop()
+    assert "Stopped at node 3 of 4" in said[0] and said[1].startswith("Timed out")
 
 
 def test_what_was_not_undone_is_named():
