@@ -1,6 +1,16 @@
 """How many of the test cells are answered: `python -m benchmarks.findings_score`."""
 
-from tests.findings.cells import forum, forum_again, loops, missing, numeric, raising, sound
+from tests.findings.cells import (
+    forum,
+    forum_again,
+    loops,
+    missing,
+    numeric,
+    raising,
+    research,
+    research_faults,
+    sound,
+)
 from tests.findings.running import given_cases, run
 
 SETS = {
@@ -10,6 +20,7 @@ SETS = {
     ],
     "first fresh batch": forum.CELLS,
     "second fresh batch": forum_again.CELLS,
+    "third fresh batch": research.CELLS + research_faults.CELLS,
 }
 
 

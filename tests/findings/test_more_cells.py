@@ -6,12 +6,22 @@ import pytest
 import torch
 
 from autograd_magic._model.kinds import KINDS
-from tests.findings.cells import forum, forum_again, loops, missing, numeric, raising, sound
+from tests.findings.cells import (
+    forum,
+    forum_again,
+    loops,
+    missing,
+    numeric,
+    raising,
+    research,
+    research_faults,
+    sound,
+)
 from tests.findings.running import check, run
 from tests.support.capabilities import SHOWS_BACKWARD_CALLS
 from tests.support.oracles import bits
 
-GROUPS = raising, missing, numeric, loops, sound, forum, forum_again
+GROUPS = raising, missing, numeric, loops, sound, forum, forum_again, research, research_faults
 CELLS = [cell for group in GROUPS for cell in group.CELLS]
 FAULTY = [cell for cell in CELLS if cell.kinds]
 HEALTHY = [cell for cell in CELLS if not cell.kinds]
@@ -50,6 +60,19 @@ def test_a_fault_is_one_finding_health_is_none_and_no_bit_changes(cell):
 @cells(FAULTY)
 def test_the_advice_cures_it(cell):
     assert check(cell.fixed()).raised is None
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("nonfinite-forward_advantage-of-a-single-sample", "correction=0"),
+        ("graph-cut_pixel-coordinates-made-integers", "x + (x.round() - x).detach()"),
+        ("graph-cut_quantiser-without-straight-through", "straight through"),
+    ],
+)
+def test_the_advice_suits_the_op(name, advice):
+    (cell,) = (cell for cell in FAULTY if cell.name == name)
+    assert advice in check(cell).alarms[0].fix
 
 
 @cells(HEALTHY)

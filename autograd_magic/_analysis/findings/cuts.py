@@ -29,8 +29,9 @@ _STORIES: dict[CutKind, tuple[str, str]] = {
     ),
     "integer": (
         "`{op}` gives integers, which have no history",
-        "Compute the loss from the scores themselves (cross_entropy takes logits), or use a "
-        "soft choice such as softmax.",
+        "Compute the loss from the scores themselves (cross_entropy takes logits), use a soft "
+        "choice such as softmax, or pass the gradient straight through with "
+        "soft + (hard - soft).detach().",
     ),
     "comparison": (
         "`{op}` gives booleans, which have no history",
@@ -68,6 +69,8 @@ _CHECKPOINT = (
     "a reentrant checkpoint records no history when none of its inputs requires grad",
     "Pass use_reentrant=False.",
 )
+_CASTS = ("long", "int", "short", "byte", "char", "to", "type", "type_as")
+_CAST_FIX = "Keep the values floating, or round straight through: x + (x.round() - x).detach()."
 
 
 def leaves_in(bits: int, history: History) -> list[Leaf]:
@@ -84,6 +87,8 @@ def cut_finding(
     cut: Cut, severity: Severity, effect: str, related: Sequence[tuple[str, Location | None]] = ()
 ) -> Finding:
     cause, fix = _CHECKPOINT if cut.op == "checkpoint" else _STORIES[cut.kind]
+    if cut.kind == "integer" and cut.op in _CASTS:
+        fix = _CAST_FIX
     op = f"{cut.op}()" if cut.op in ("detach", "detach_") else cut.op
     others = [("gradients switched off", cut.switched_off_at), *related]
     where = f"In `{cut.module}`, " if cut.module else ""

@@ -36,6 +36,8 @@ _CURES = (
     (("linalg", "eig", "svd"), "Add a small, uneven jitter to the diagonal before this op."),
 )
 _OVERFLOW_CURE = "Scale this op's inputs down, or compute it in a wider type."
+_SPREADS = ("std", "var", "std_mean", "var_mean", "cov")
+_SPREAD_CURE = "Give it at least two values along the reduced dimension, or pass correction=0."
 
 
 def _cure(op: str, otherwise: str) -> str:
@@ -106,7 +108,10 @@ def _story(origin: Nonfinite) -> tuple[str, str]:
         for low, high in origin.operand_ranges
     ]
     operands = f", from operands of {joined(ranges)}" if ranges else ""
-    return f"{op} made {what} ({origin.dtype}){operands}.", _cure(origin.op, _OVERFLOW_CURE)
+    fix = _cure(origin.op, _OVERFLOW_CURE)
+    if origin.op in _SPREADS:
+        fix = _SPREAD_CURE if origin.has_nan else _OVERFLOW_CURE
+    return f"{op} made {what} ({origin.dtype}){operands}.", fix
 
 
 def has_nonfinite_gradient(facts: PassFacts) -> bool:
