@@ -1,10 +1,9 @@
-"""Copies variables, and the state of the random generators, to the child."""
+"""Copies the variables that a cell needs to the child."""
 
 import importlib
 import io
 import marshal
 import pickle
-import random
 import sys
 import warnings
 from collections.abc import Sequence
@@ -18,14 +17,9 @@ from IPython.core.error import UsageError
 
 from .._engine.gradients import has_tensor_hooks
 from .._engine.optimizers import has_optimizer_hooks, is_pickled_in_part, reduced_whole
+from . import process_state
 from .needs import mentioned, needed
 
-_BACKEND_FLAGS = (
-    ("mkldnn", "enabled"),
-    ("cudnn", "enabled"),
-    ("cudnn", "benchmark"),
-    ("cudnn", "deterministic"),
-)
 _SHELLS_OWN = {"get_ipython", "exit", "quit", "open", "display", "In", "Out"}
 
 
@@ -120,23 +114,6 @@ def _submodules(variables: dict[str, Any], names: set[str]) -> list[str]:
     ]
 
 
-def _process_state() -> dict[str, Any]:
-    numpy = sys.modules.get("numpy.random")
-    return {
-        "python": random.getstate(),
-        "numpy": numpy and numpy.get_state(),
-        "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else None,
-        "dtype": torch.get_default_dtype(),
-        "device": str(torch.get_default_device()),
-        "threads": torch.get_num_threads(),
-        "grad": torch.is_grad_enabled(),
-        "anomaly": torch.is_anomaly_enabled(),
-        "deterministic": torch.get_deterministic_debug_mode(),
-        "backends": [getattr(getattr(torch.backends, name), flag) for name, flag in _BACKEND_FLAGS],
-    }
-
-
 def save_variables(
     path: Path, statements: Sequence[CodeType], namespace: dict[str, Any], local_ns: dict[str, Any]
 ) -> None:
@@ -150,7 +127,7 @@ def save_variables(
 
     def write() -> None:
         extras = {
-            "state": _process_state(),
+            "state": process_state.read(),
             "imports": _submodules(variables, mentioned(statements)),
         }
         with path.open("wb") as file:
@@ -175,19 +152,4 @@ def load_variables(path: Path) -> None:
     for module in content["imports"]:
         importlib.import_module(module)
     _childs_namespace().update(content["variables"])
-    state = content["state"]
-    random.setstate(state["python"])
-    if state["numpy"]:
-        importlib.import_module("numpy.random").set_state(state["numpy"])
-    torch.set_rng_state(state["torch"])
-    if state["cuda"]:
-        torch.cuda.set_rng_state_all(state["cuda"])
-    torch.set_default_dtype(state["dtype"])
-    if state["device"] != "cpu":
-        torch.set_default_device(state["device"])
-    torch.set_num_threads(state["threads"])
-    torch.set_grad_enabled(state["grad"])
-    torch.set_anomaly_enabled(state["anomaly"])
-    torch.set_deterministic_debug_mode(state["deterministic"])
-    for (name, flag), value in zip(_BACKEND_FLAGS, state["backends"], strict=True):
-        setattr(getattr(torch.backends, name), flag, value)
+    process_state.apply(content["state"])

@@ -148,3 +148,24 @@ def test_a_scheduler_that_steps_too_early_still_warns_in_the_child(kernel):
     )
     said = kernel.check(f"{ISOLATED}scheduler.step()").stderr
     assert "before `optimizer.step()`" in said and "the hooks of an optimizer" in said
+
+
+@pytest.mark.parametrize(
+    ("setting", "reading"),
+    [
+        (
+            "torch.set_float32_matmul_precision('medium'); torch.backends.cudnn.allow_tf32 = False",
+            "torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32",
+        ),
+        (
+            "torch.backends.cuda.matmul.fp32_precision = 'tf32'\n"
+            "torch.backends.cudnn.conv.fp32_precision = 'ieee'",
+            "torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision",
+        ),
+    ],
+)
+def test_the_child_computes_at_the_kernels_precision(setting, reading):
+    with Kernel() as fresh:
+        default = fresh.check(PRELUDE + reading).value
+        chosen = fresh.check(f"{setting}\n{reading}").value
+        assert fresh.check(ISOLATED + reading).value == chosen != default
