@@ -1,8 +1,11 @@
 """The log from which a stopped pass's gradients are put back."""
 
 import itertools
+import os
+import threading
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -29,6 +32,10 @@ class Rollback:
 class UndoLog:
     """One for a pass and all that are nested in it."""
 
+    _turn: ClassVar = threading.RLock()
+    """Passes on several threads can share a gradient. Were one to overtake another in the middle
+    of saving or restoring it, the oldest snapshot would not be the one that ends up there."""
+
     def __init__(self, may_copy: bool) -> None:
         self._may_copy = may_copy
         self._snapshots: SharedSnapshots = {}
@@ -51,18 +58,22 @@ class UndoLog:
 
     def note_retained(self, tensor: Tensor) -> None:
         """The engine replaces a retained gradient instead of adding to it, so it needs no copy."""
-        self._take(tensor)
+        with self._turn:
+            self._take(tensor)
         self._retained.add(id(tensor))
 
     def note_leaf(self, leaf: Tensor, in_place: bool, early: bool = False) -> None:
         """`early` is a precaution: the engine may yet be stopped before it reaches the leaf."""
         if early and not self._may_copy:
             return
-        snapshot = self._take(leaf)
-        if not early:
-            self._reached.add(id(leaf))
-        if snapshot is None or snapshot.gradient is None or not in_place or self.gap:
-            return
+        with self._turn:
+            snapshot = self._take(leaf)
+            if not early:
+                self._reached.add(id(leaf))
+            if snapshot and snapshot.gradient is not None and in_place and not self.gap:
+                self._keep_values(snapshot)
+
+    def _keep_values(self, snapshot: GradientSnapshot) -> None:
         if not self._may_copy:
             self.gap = "the undo copy is switched off"
             return
@@ -83,9 +94,10 @@ class UndoLog:
         }
         newest_first = sorted(written.items(), key=lambda item: -item[1][0])
         for key, entry in newest_first:
-            shared[key] = min(entry, shared.get(key, entry), key=lambda taken: taken[0])
             try:
-                failed += not shared[key][1].restore()
+                with self._turn:
+                    shared[key] = min(entry, shared.get(key, entry), key=lambda taken: taken[0])
+                    failed += not shared[key][1].restore()
             except RuntimeError:
                 failed += 1
         leaves = [s for key, (_, s) in written.items() if key not in self._retained]
@@ -100,3 +112,11 @@ class UndoLog:
 
     def clear(self) -> None:
         self._snapshots = {}
+
+    @classmethod
+    def _reset_in_forked_child(cls) -> None:
+        cls._turn = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=UndoLog._reset_in_forked_child)
