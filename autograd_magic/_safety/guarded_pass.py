@@ -25,6 +25,7 @@ from .undo import UndoLog
 from .wakeup import Wakeup
 
 _MAX_ACCOUNTS = 4
+_MAX_WAIT_FOR_WRITER_SECONDS = 5.0  # A hook of the user's may be waiting for this very thread.
 
 running: dict[LivePass, "GuardedPass"] = {}
 """In order of start, so a nested pass comes after its parent."""
@@ -61,6 +62,7 @@ class _Nest:
         self.request: StopRequest | None = None
         self.stopped_where: str | None = None
         self.also_raised = ""
+        self.is_rolling_back = False
         self.passes_begun = 0
         self.batch_norm = self.hooks = False
 
@@ -122,11 +124,13 @@ class GuardedPass(PassWatcher):
         native_id = self._native_ids[get_ident()]
         if native_id != self._main_thread and self._wakeup is not None:
             self._wakeup.poll_if_due()  # The main thread is waiting, and runs no signal handler.
+        # Set first, so that a thread that is rolling back either sees us or we see its stop.
+        self.current[native_id] = index
         if (requests.pending or self._nest.request) and self._must_stop():
+            del self.current[native_id]
             self._live.interrupted_before = index
             self.stop_at(index, self.begun + 1)
         self.begun += 1
-        self.current[native_id] = index
         if index in self._leaves:
             self._nest.undo.note_leaf(self._leaves[index], self._in_place)
 
@@ -203,9 +207,24 @@ class GuardedPass(PassWatcher):
                 time.sleep(0.001)
             device_threads.visit(list(nest.devices))
 
+    def _is_adding_to(self, undo: UndoLog) -> bool:
+        leaves = (self._leaves.get(index) for index in list(self.current.values()))
+        is_live = not self._nest.is_rolling_back
+        return is_live and any(leaf is not None and undo.covers(leaf) for leaf in leaves)
+
+    def _wait_for_other_writers(self) -> None:
+        """The engine would go on using a gradient that we took away in the middle of its sum."""
+        self._nest.is_rolling_back = True
+        deadline = time.monotonic() + _MAX_WAIT_FOR_WRITER_SECONDS
+        while time.monotonic() < deadline and any(
+            other._is_adding_to(self._nest.undo) for other in list(running.values())
+        ):
+            time.sleep(0.001)
+
     def _roll_back(self) -> str:
         nest = self._nest
         self._wait_for_device_threads()
+        self._wait_for_other_writers()
         rollback = nest.undo.roll_back(nest.request.snapshots if nest.request else {})
         lasting = accounts.not_undone(
             rollback,

@@ -56,6 +56,9 @@ class UndoLog:
         self._snapshots[id(owner)] = next(_order), snapshot
         return snapshot
 
+    def covers(self, owner: Tensor) -> bool:
+        return id(owner) in self._snapshots
+
     def note_retained(self, tensor: Tensor) -> None:
         """The engine replaces a retained gradient instead of adding to it, so it needs no copy."""
         with self._turn:

@@ -77,3 +77,34 @@ def test_a_newer_copy_is_not_put_back_over_an_older_one(shared, monkeypatch):
     monkeypatch.setattr(GradientSnapshot, "restore", slow_to_restore)
     stop_two_passes(shared, has_added[0], has_added, second_is_restoring)
     assert shared.grad == 5
+
+
+def test_a_gradient_is_not_taken_from_a_thread_that_is_adding_to_it():
+    shared, seen = torch.ones((), requires_grad=True), []
+    first_has_added, second_is_adding, first_has_stopped = (threading.Event() for _ in range(3))
+
+    def inside_the_node(leaf):
+        if first_has_added.is_set():
+            second_is_adding.set()
+            until_stop_is_pending()
+            first_has_stopped.wait(HOLD_SECONDS)
+            seen.append(leaf.grad is not None)
+
+    def step(in_backward):
+        (During.apply(torch.ones((), requires_grad=True), in_backward) + shared).backward()
+
+    def first():
+        try:
+            step(lambda: (first_has_added.set(), until_stop_is_pending()))
+        finally:
+            first_has_stopped.set()
+
+    shared.register_post_accumulate_grad_hook(inside_the_node)
+    with ThreadPoolExecutor(2) as pool, am.record():
+        pool.submit(first)
+        assert first_has_added.wait(60)
+        pool.submit(step, int)
+        assert second_is_adding.wait(60)
+        with pytest.raises(KeyboardInterrupt, match="Stopped at node"):
+            press_stop()
+    assert (seen, shared.grad) == ([True], None)
