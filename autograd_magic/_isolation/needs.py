@@ -2,23 +2,17 @@
 
 import dis
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import CodeType
+
+from .._process.code_objects import with_nested
 
 _LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_NAME")
 
 
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    pending = [code]
-    while pending:
-        code = pending.pop()
-        yield code
-        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-
-
 def mentioned(statements: Sequence[CodeType]) -> set[str]:
     """Attributes' names included."""
-    return {name for s in statements for code in _with_nested(s) for name in code.co_names}
+    return {name for s in statements for code in with_nested(s) for name in code.co_names}
 
 
 def needed(statements: Sequence[CodeType]) -> tuple[set[str], set[str]]:
@@ -28,7 +22,7 @@ def needed(statements: Sequence[CodeType]) -> tuple[set[str], set[str]]:
     assigned: set[str] = set()
     perhaps_assigned: set[str] = set()
     for statement in statements:
-        instructions = [i for code in _with_nested(statement) for i in dis.get_instructions(code)]
+        instructions = [i for code in with_nested(statement) for i in dis.get_instructions(code)]
         branches = any(i.is_jump_target for i in dis.get_instructions(statement))
         for instruction in instructions:
             name = instruction.argval

@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .._model.records import Cell
+from .._process.code_objects import with_nested
 from .lines import aligned, is_cell_magic, lines_above_code
 
 # The file names under which %%time, %%timeit and %%prun compile the rest of their cell.
@@ -59,22 +60,21 @@ def _cell_in(shell: Any, file: str) -> Cell | None:
         return known_cells[file]
     if compiled.startswith("get_ipython().run_cell_magic("):
         return Cell(file, number, compiled)
-    for its_file, its_number, typed in _possible_origins(shell, file, number):
-        if cell := aligned(Cell(its_file, its_number, typed), compiled):
+    for origin in _possible_origins(shell, file, number):
+        if cell := aligned(origin, compiled):
             return cell
     return Cell(file, number, compiled)
 
 
-def _possible_origins(shell: Any, file: str, number: int) -> Iterator[tuple[str, int, str]]:
-    """The file, number and typed text of each cell that `file` may come from, likeliest first."""
-    for cell in reversed(running_cells):
-        yield cell.file, cell.number, cell.text
+def _possible_origins(shell: Any, file: str, number: int) -> Iterator[Cell]:
+    """Each cell that `file` may come from, likeliest first."""
+    yield from reversed(running_cells)
     # A magic that runs its body as a cell of its own, like %%capture, is numbered one too high.
     history = shell.history_manager.input_hist_raw if shell.history_manager else []
     for candidate in (number, number - 1):
-        yield file, candidate, history[candidate] if 0 < candidate < len(history) else ""
+        yield Cell(file, candidate, history[candidate] if 0 < candidate < len(history) else "")
     for typed in reversed(list(unlisted_cells)):
-        yield file, number, typed
+        yield Cell(file, number, typed)
 
 
 def _nested_in_running_cell(shell: Any, frame: FrameType) -> Cell | None:
@@ -120,5 +120,4 @@ def _started_by_line_magic(body: FrameType) -> bool:
 
 
 def _contains(outer: CodeType, inner: CodeType) -> bool:
-    nested = (constant for constant in outer.co_consts if isinstance(constant, CodeType))
-    return outer is inner or any(_contains(code, inner) for code in nested)
+    return any(code is inner for code in with_nested(outer))

@@ -13,6 +13,7 @@ from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 
 from .._model.records import Cell
+from .._process.code_objects import inner_scopes
 from .cells import find_cell, known_cells, running_cells
 from .lines import unjoined
 
@@ -27,10 +28,6 @@ def _calling_cells() -> Iterator[tuple[Cell, int]]:
     for frame, line in traceback.walk_stack(sys._getframe()):
         if cell := find_cell(frame):
             yield cell, cell.editor_line(line)
-
-
-def _has_inner_scope(code: CodeType) -> bool:
-    return any(isinstance(constant, CodeType) for constant in code.co_consts)
 
 
 class CellCode:
@@ -111,7 +108,7 @@ class CellCode:
         """Returns the value that a plain cell would display."""
         global_ns = self._shell.user_global_ns
         local_ns = self._shell.user_ns if local_ns is None else local_ns
-        if local_ns is not self._shell.user_ns and any(map(_has_inner_scope, self.statements)):
+        if local_ns is not self._shell.user_ns and any(map(inner_scopes, self.statements)):
             global_ns = {**global_ns, **local_ns}  # Under `exec`, such a scope sees no locals.
         running_cells.append(self.cell)
         try:

@@ -12,6 +12,7 @@ from types import CodeType, FrameType, FunctionType
 from torch import Tensor, nn
 
 from ..._model import Location
+from ..._process.code_objects import inner_scopes
 from ..names import members_of, variables_of
 from .context import Context
 from .tags import Tag
@@ -106,7 +107,7 @@ class Holders:
         keys = re.findall(r"\['(.*?)'\]$", holder)
         lines: list[Location] = []
         codes = [*sources.users_code(), *self._methods.values()]
-        codes += [x for code in codes for x in code.co_consts if isinstance(x, CodeType)]
+        codes += [x for code in codes for x in inner_scopes(code)]
         for code in {id(code): code for code in codes}.values():
             if sources.line_in(code, code.co_firstlineno) is None:
                 continue
