@@ -30,6 +30,7 @@ from .interrupts import Interrupts
 from .prompts import Prompts
 from .requests import Overdue, StopRequest
 from .safe_points import account_outside_pass, raise_from_afar
+from .undo import UndoLog
 from .watchdog import Watchdog
 
 _TICK_SECONDS = 0.1
@@ -141,6 +142,7 @@ class Guard(Listener):
         cls._open.clear()
         requests.pending.clear()
         running.clear()
+        UndoLog.reset_in_forked_child()
         if Interrupts.current is not None:
             Interrupts.current.abandon()
 

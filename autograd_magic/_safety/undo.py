@@ -1,7 +1,6 @@
 """The log from which a stopped pass's gradients are put back."""
 
 import itertools
-import os
 import threading
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -117,9 +116,5 @@ class UndoLog:
         self._snapshots = {}
 
     @classmethod
-    def _reset_in_forked_child(cls) -> None:
+    def reset_in_forked_child(cls) -> None:
         cls._turn = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=UndoLog._reset_in_forked_child)
