@@ -3,6 +3,7 @@
 import importlib
 import random
 import sys
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -22,24 +23,26 @@ _BACKEND_FLAGS = (
 )
 
 
-def _flag(path: str) -> object:
+def _unless_contradicted(get: Callable[[], object]) -> object:
+    """Torch will not read an older setting once a newer one contradicts it."""
     try:
-        return attrgetter(path)(torch.backends)
-    except RuntimeError:  # Torch will not read an older flag once a newer one contradicts it.
+        return get()
+    except RuntimeError:
         return None
+
+
+def _flag(path: str) -> object:
+    return _unless_contradicted(lambda: attrgetter(path)(torch.backends))
+
+
+def _matmul_precision() -> object:
+    return _unless_contradicted(torch.get_float32_matmul_precision)
 
 
 def _set_flag(path: str, value: object) -> None:
     if value is not None and value != _flag(path):
         owner, _, name = f"backends.{path}".rpartition(".")
         setattr(attrgetter(owner)(torch), name, value)
-
-
-def _matmul_precision() -> str | None:
-    try:
-        return torch.get_float32_matmul_precision()
-    except RuntimeError:
-        return None
 
 
 def read() -> dict[str, Any]:
