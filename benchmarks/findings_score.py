@@ -1,27 +1,9 @@
 """How many of the test cells are answered: `python -m benchmarks.findings_score`."""
 
-from tests.findings.cells import (
-    forum,
-    forum_again,
-    loops,
-    missing,
-    numeric,
-    raising,
-    research,
-    research_faults,
-    sound,
-)
+from tests.findings.cells.batches import BATCHES
 from tests.findings.running import given_cases, run
 
-SETS = {
-    "tests/cases": given_cases(),
-    "by kind": [
-        cell for group in (raising, missing, numeric, loops, sound) for cell in group.CELLS
-    ],
-    "first fresh batch": forum.CELLS,
-    "second fresh batch": forum_again.CELLS,
-    "third fresh batch": research.CELLS + research_faults.CELLS,
-}
+SETS = {"tests/cases": given_cases(), **BATCHES}
 
 
 def main() -> None:

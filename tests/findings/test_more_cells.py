@@ -6,23 +6,12 @@ import pytest
 import torch
 
 from autograd_magic._model.kinds import KINDS
-from tests.findings.cells import (
-    forum,
-    forum_again,
-    loops,
-    missing,
-    numeric,
-    raising,
-    research,
-    research_faults,
-    sound,
-)
+from tests.findings.cells.batches import BATCHES
 from tests.findings.running import check, run
 from tests.support.capabilities import SHOWS_BACKWARD_CALLS
 from tests.support.oracles import bits
 
-GROUPS = raising, missing, numeric, loops, sound, forum, forum_again, research, research_faults
-CELLS = [cell for group in GROUPS for cell in group.CELLS]
+CELLS = [cell for batch in BATCHES.values() for cell in batch]
 FAULTY = [cell for cell in CELLS if cell.kinds]
 HEALTHY = [cell for cell in CELLS if not cell.kinds]
 
