@@ -40,13 +40,16 @@ class EngineCall:
     def parse(
         cls,
         tensors: Sequence[object],
-        grad_tensors: object,
-        keep_graph: bool,
-        create_graph: bool,
+        grad_tensors: object = None,
+        keep_graph: bool = False,
+        create_graph: bool = False,
         inputs: Sequence[object] | None = None,
         allow_unreachable: bool = False,
         accumulate_grad: bool = False,
+        *newer: object,
+        **newer_by_name: object,
     ) -> "EngineCall":
+        """Only reads them. The engine gets its arguments as they came, known to us or not."""
         return cls(
             tensors, bool(keep_graph), bool(create_graph), inputs or (), bool(accumulate_grad)
         )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .compiled import never_compiled
 from .patches import Patches
 from .stand_ins import MAX_DISPATCH_FRAMES, Caller, stand_in_for
 
@@ -148,17 +149,13 @@ def _has_other_torch_function(tensors: Any) -> bool:
 
 
 class _OverridesModule(ModuleType):
-    @property
-    def has_torch_function(self) -> Callable[[Any], bool]:
+    # Not a property: from Python 3.14 on, warm code reads a module's attributes past those.
+    @never_compiled
+    def __getattribute__(self, name: str) -> Any:
         # Imports, Dynamo and TorchScript keep what they fetch, so they get torch's own function.
-        if sys._getframe(1).f_code.co_name == "forward":
+        if name == "has_torch_function" and sys._getframe(1).f_code.co_name == "forward":
             return _has_other_torch_function
-        function: Callable[[Any], bool] = vars(self)["has_torch_function"]
-        return function
-
-    @has_torch_function.setter
-    def has_torch_function(self, function: Callable[[Any], bool]) -> None:
-        vars(self)["has_torch_function"] = function
+        return super().__getattribute__(name)
 
 
 def keep_fast_paths(patches: Patches) -> None:
