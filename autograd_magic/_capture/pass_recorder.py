@@ -1,12 +1,11 @@
 """Records one pass: when and where each node ran, and what flowed into it."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from threading import get_ident, get_native_id
 from time import perf_counter_ns
 
+from .._engine.dense_norms import combined
 from .._engine.device_time import DeviceTimer, has_events, is_capturing_graph
 from .._engine.faults import Report, Shield, report_fault
 from .._engine.host_norms import HostNorms
@@ -186,9 +185,4 @@ class PassRecorder(CallRecorder):
         pending, self._other_norms = dict(self._other_norms), {}
         numbers = iter(fetch([norm for parts in pending.values() for norm in parts]))
         for index, parts in pending.items():
-            found[index] = next(numbers) if len(parts) == 1 else _combined(numbers, len(parts))
-
-
-def _combined(numbers: Iterator[float], count: int) -> float:
-    parts = list(islice(numbers, count))
-    return math.nan if any(map(math.isnan, parts)) else math.hypot(*parts)
+            found[index] = combined(islice(numbers, len(parts)))

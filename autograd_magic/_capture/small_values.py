@@ -16,7 +16,7 @@ MAX_ELEMENTS = 16
 
 
 def _numbers(tensor: Tensor | None) -> list[float] | None:
-    if tensor is None or tensor.is_nested or tensor.numel() > MAX_ELEMENTS:
+    if tensor is None or tensor.is_nested or tensor.is_sparse or tensor.numel() > MAX_ELEMENTS:
         return None
     values = dense_values(tensor)
     # Reading from an accelerator would make it wait at every node.

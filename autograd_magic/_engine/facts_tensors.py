@@ -13,6 +13,7 @@ from torch.nn import Parameter
 
 from .compiled import never_compiled, not_compiled_itself
 from .patches import Patches
+from .pieces import compact, pieces
 from .stand_ins import stand_in_for
 from .tensors import Norm, dense_values, runs_user_code, unwatched
 
@@ -124,7 +125,7 @@ def total(tensor: Tensor) -> Norm | None:
         try:
             if tensor.dim() == 1 and tensor.numel() <= _FEW:
                 return sum(tensor.tolist(), 0.0)
-            if dtype in _SUMMED_AS_THEY_ARE:
+            if dtype in _SUMMED_AS_THEY_ARE and not tensor.is_neg():
                 return tensor.detach().sum().item()
         except RuntimeError:
             pass  # It has no storage of its own, like the batched tensors of `gradcheck`.
@@ -132,8 +133,28 @@ def total(tensor: Tensor) -> Norm | None:
         values = dense_values(tensor)
         if values is None or (values.is_cuda and torch.cuda.is_current_stream_capturing()):
             return None
-        found = values.sum(dtype=torch.float32 if dtype in _HALVES else dtype)
+        found = _sum(values)
         return found.item() if found.is_cpu else found
+
+
+def _sum(values: Tensor) -> Tensor:
+    dtype = torch.float32 if values.dtype in _HALVES else values.dtype
+    # Only these devices widen half precision as they read it. The others would widen a copy.
+    if (dtype is values.dtype or values.is_cuda or values.is_xpu) and not values.is_neg():
+        return values.sum(dtype=dtype)
+    values, repeats = compact(values)
+    first, *others = pieces(values)
+    found = first.sum(dtype=dtype)
+    for piece in others:
+        found += piece.sum(dtype=dtype)
+    return found if repeats == 1 else found * repeats
+
+
+def has_nonfinite(tensor: Tensor) -> bool:
+    """It waits for the tensor's device."""
+    with unwatched():
+        values = dense_values(tensor)
+        return values is not None and any(_count_nonfinite(values))
 
 
 def _host_values(tensor: Tensor) -> Tensor | None:
@@ -146,7 +167,18 @@ def count_nonfinite(tensor: Tensor) -> tuple[int, int] | None:
     """How many of its values are NaN, and how many are infinite."""
     with unwatched():
         values = _host_values(tensor)
-        return None if values is None else (int(values.isnan().sum()), int(values.isinf().sum()))
+        return None if values is None else _count_nonfinite(values)
+
+
+def _count_nonfinite(values: Tensor) -> tuple[int, int]:
+    values, repeats = compact(values)
+    nans = infinities = 0
+    for piece in pieces(values):
+        numbers = piece.float() if piece.itemsize == 1 else piece  # Float8 has few kernels.
+        if not numbers.sum().isfinite():
+            nans += int(numbers.isnan().count_nonzero())
+            infinities += int(numbers.isinf().count_nonzero())
+    return nans * repeats, infinities * repeats
 
 
 def value_ranges(tensors: Sequence[Tensor]) -> tuple[tuple[float, float], ...]:
@@ -157,9 +189,13 @@ def value_ranges(tensors: Sequence[Tensor]) -> tuple[tuple[float, float], ...]:
             if values is None:
                 return ()
             if values.numel() and values.dtype is not torch.bool:
-                values = values.double()
-                ranges.append((float(values.min()), float(values.max())))
+                ranges.append(_range(values))
     return tuple(ranges)
+
+
+def _range(values: Tensor) -> tuple[float, float]:
+    ends = [float(end) for piece in pieces(compact(values)[0]) for end in piece.double().aminmax()]
+    return (math.nan, math.nan) if any(map(math.isnan, ends)) else (min(ends), max(ends))
 
 
 def has_unbounded_slope(node: Any) -> bool:

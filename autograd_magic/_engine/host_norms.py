@@ -19,7 +19,8 @@ _MAX_COPIED_BYTES = 8192  # For these, any call is most of the cost, so many sha
 _BATCH = 64
 _MAX_BYTES = 4 << 20  # Beyond this torch's threads win.
 _PIECE = 8192  # BLAS would wake its threads for a longer sum in double precision.
-_LEAST_EXACT_SUM = 1e-30
+_ROW = 2048  # A longer sum in single precision drifts by more than a millionth.
+_LEAST_EXACT_SQUARE = 1e-30
 
 _memory_at: Callable[[int], Any] = (ctypes.c_char * _MAX_BYTES).from_address
 _dispatch_keys = torch._C._dispatch_keys
@@ -37,10 +38,20 @@ def _dense_size(tensor: Tensor) -> int:
     return tensor.nbytes if is_dense and tensor.dtype is torch.float32 else 0
 
 
+def _sum_of_squares(values: Any) -> float:
+    if len(values) <= 2 * _ROW:
+        return float(numpy.vdot(values, values))
+    whole = len(values) // _ROW * _ROW
+    rows, rest = values[:whole], values[whole:]
+    with numpy.errstate(all="ignore"):
+        sums: list[float] = (rows.reshape(-1, 1, _ROW) @ rows.reshape(-1, _ROW, 1)).ravel().tolist()
+    return sum(sums, _sum_of_squares(rest) if len(rest) else 0.0)
+
+
 def _norm_at(address: int, size: int) -> float:
     values = numpy.frombuffer(_memory_at(address), "f4", size // 4)
-    total = float(numpy.vdot(values, values))
-    if total < _LEAST_EXACT_SUM or total == math.inf:
+    total = _sum_of_squares(values)
+    if total < _LEAST_EXACT_SQUARE * len(values) or total == math.inf:
         total = 0.0
         for start in range(0, len(values), _PIECE):
             wide = values[start : start + _PIECE].astype("f8")  # Every square is in its range.

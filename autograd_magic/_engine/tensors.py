@@ -7,21 +7,19 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.linalg import vector_norm
 
 from .._model import TensorSpec
+from .dense_norms import Norm as Norm
+from .dense_norms import dense_norm
 from .graph import RawNode
+from .pieces import piece_size
+from .sparse_norms import uncoalesced_norm
 
 _without_torch_function: Any = torch._C.DisableTorchFunction
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _transforms_are_active = torch._C._are_functorch_transforms_active
 _profiler_is_on = torch._C._autograd._profiler_enabled
 _functorch = torch._C._functorch
-_SUMMED_AS_THEY_ARE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
-_SMALLEST_EXACT_NORM = 1e-15  # Below this, squares underflow in single precision.
-
-Norm = float | Tensor
-"""A tensor while it is still on its accelerator."""
 
 
 class Specs:
@@ -105,8 +103,7 @@ def _hidden_from_all() -> Iterator[None]:
         yield
 
 
-def dense_values(tensor: Tensor) -> Tensor | None:
-    """Its numbers as an ordinary detached tensor, or `None` if it has no one set to read."""
+def _readable(tensor: Tensor) -> Tensor | None:
     while _functorch.is_gradtrackingtensor(tensor):
         tensor = _functorch.get_unwrapped(tensor)
     if _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor):
@@ -115,29 +112,36 @@ def dense_values(tensor: Tensor) -> Tensor | None:
         tensor = tensor._values  # type: ignore[assignment]
     if tensor.is_meta or runs_user_code(tensor):
         return None
-    if tensor.requires_grad:
-        tensor = tensor.detach()
-    if tensor.is_mkldnn:
-        return tensor.to_dense()
+    return tensor.detach() if tensor.requires_grad else tensor
+
+
+def _stored(tensor: Tensor) -> Tensor | None:
+    if tensor.is_mkldnn:  # It has no views, so it can only be copied whole.
+        return tensor.to_dense() if tensor.numel() <= 16 * piece_size(tensor) else None
     if tensor.is_sparse:
-        return tensor.coalesce().values()
+        return tensor._values()
     return tensor.values() if tensor.is_nested or tensor.layout is not torch.strided else tensor
 
 
-def _norm(values: Tensor) -> Norm:
-    if values.dtype not in _SUMMED_AS_THEY_ARE:
-        values = values.to(torch.complex64 if values.is_complex() else torch.float32)
-    norm: Tensor = vector_norm(values)
-    if not values.is_cpu:
-        return norm
-    number: float = norm.item()
-    if _SMALLEST_EXACT_NORM < number < math.inf or number != number or not values.numel():
-        return number
-    largest: float = vector_norm(values, math.inf).item()
-    if largest in (0, math.inf):
-        return largest
-    scaled = values.to(torch.complex128 if values.is_complex() else torch.float64) / largest
-    return largest * float(vector_norm(scaled))
+def dense_values(tensor: Tensor) -> Tensor | None:
+    """Its stored numbers as an ordinary detached tensor, or `None` if it has no one set to read.
+
+    Those of a sparse tensor may include several that stand for their sum.
+    """
+    readable = _readable(tensor)
+    return None if readable is None else _stored(readable)
+
+
+def _norm(gradient: Tensor) -> Norm | None:
+    readable = _readable(gradient)
+    if readable is None:
+        return None
+    if readable.is_sparse and not readable.is_coalesced():
+        return uncoalesced_norm(readable)
+    if readable._is_zerotensor():
+        return 0.0
+    values = _stored(readable)
+    return None if values is None else dense_norm(values)
 
 
 def norms(gradients: Sequence[Tensor | None]) -> list[Norm] | None:
@@ -146,10 +150,10 @@ def norms(gradients: Sequence[Tensor | None]) -> list[Norm] | None:
     with unwatched():
         for gradient in gradients:
             if gradient is not None:
-                values = dense_values(gradient)
-                if values is None:
+                norm = _norm(gradient)
+                if norm is None:
                     return None
-                results.append(_norm(values))
+                results.append(norm)
     return results or None
 
 
@@ -157,14 +161,14 @@ def fetch(pending: Sequence[Norm]) -> list[float]:
     """Brings norms to the host with one transfer for each device."""
     if all(type(norm) is float for norm in pending):
         return cast(list[float], list(pending))
-    groups: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = {}
+    groups: dict[tuple[torch.device, torch.dtype, int], dict[int, Tensor]] = {}
     numbers = [0.0 if isinstance(norm, Tensor) else norm for norm in pending]
     with unwatched():
         for position, norm in enumerate(pending):
             if isinstance(norm, Tensor):
-                groups.setdefault((norm.device, norm.dtype), {})[position] = norm
+                groups.setdefault((norm.device, norm.dtype, norm.dim()), {})[position] = norm
         for group in groups.values():
             fetched = torch.stack(list(group.values())).cpu().tolist()
             for position, number in zip(group, fetched, strict=True):
-                numbers[position] = number
+                numbers[position] = math.prod(number) if type(number) is list else number
     return numbers

@@ -146,5 +146,5 @@ def test_norms_are_right_at_any_size_scale_and_stride(size, scale):
         x = torch.zeros(gradient.shape, requires_grad=True)
         with numpy.errstate(all="raise"), am.record() as recording:
             x.backward(gradient)
-        expected = pytest.approx(gradient.double().norm().item(), rel=1e-3, abs=0, nan_ok=True)
+        expected = pytest.approx(gradient.double().norm().item(), rel=1e-6, abs=0, nan_ok=True)
         assert recording.trace.passes[0].nodes[0].grad_norm == expected
