@@ -21,6 +21,7 @@ class Explorer(AnyWidget):
 
     _esm = built_script("viewer.js") + "\nexport default autogradViewer.widget;"
     _payload = Dict().tag(sync=True)
+    _ipython_display_ = None  # That of ipywidgets 7 would keep `_repr_mimebundle_` from being used.
 
     view = Enum(VIEWS, "graph", help="The tab that is open.").tag(sync=True)
     pass_index = Int(0, help="The pass on show, as an index into `trace.passes`.").tag(sync=True)

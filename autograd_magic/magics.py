@@ -5,6 +5,7 @@ Anything that imports torch or matplotlib is imported when a magic first runs.
 
 import os
 import sys
+import traceback
 from argparse import Namespace
 from collections.abc import Callable
 from functools import cached_property
@@ -27,7 +28,8 @@ from traitlets import Bool, List, Unicode, validate
 from ._crashes.postmortem import UNREAD_NOTE, Postmortem
 from ._crashes.store import Store
 from ._model.kinds import checked_kinds
-from ._shell.cells import is_inside_cell, unlisted_cells
+from ._shell.cell_files import unlisted_cells
+from ._shell.cells import is_inside_cell
 from ._shell.choices import Choices
 from ._shell.options import Options, threads_options, trace_options
 from ._shell.runner import CellCode
@@ -267,7 +269,7 @@ class AutogradMagics(Magics):
         if not is_inside_cell():  # %%capture runs its body as a cell of its own.
             self._typed_cell = info.raw_cell
             if not info.store_history:
-                unlisted_cells.append(info.raw_cell)
+                unlisted_cells.append((self.shell.execution_count, info.raw_cell))
             if self._guarded_cells is not None:
                 self._guarded_cells.cell_begins(info)
 
@@ -291,27 +293,41 @@ def _show(trace: "Trace", view: str | None, as_widget: bool) -> None:
 
 
 def _register(shell: Any) -> None:
-    _unregister(shell)
-    magics = AutogradMagics(shell)
+    """Magics that are there already stay, and so does the guard, even that of the running cell."""
+    magics = shell.magics_manager.registry.get(AutogradMagics.__name__)
+    if not isinstance(magics, AutogradMagics):
+        _remove(shell)  # Those of an earlier copy of this module.
+        magics = AutogradMagics(shell)
+        shell.events.register("pre_run_cell", magics._cell_begins)
+        shell.events.register("post_run_cell", magics._cell_ends)
     shell.register_magics(magics)
-    shell.events.register("pre_run_cell", magics._cell_begins)
-    shell.events.register("post_run_cell", magics._cell_ends)
     if magics._crash_records().has_unread():
         print(UNREAD_NOTE)
 
 
 def _unregister(shell: Any) -> None:
-    manager = shell.magics_manager
-    magics = manager.registry.pop(AutogradMagics.__name__, None)
+    """IPython unloads before it reloads, which would leave the rest of that cell unguarded."""
+    stack = traceback.walk_stack(sys._getframe())
+    if not any(frame.f_code.co_name == "reload_extension" for frame, _ in stack):
+        _remove(shell)
+
+
+def _remove(shell: Any) -> None:
+    manager, ours = shell.magics_manager, AutogradMagics.__name__
+    # By name, which also finds what was left by a load that a bad default failed.
+    shell.configurables[:] = [each for each in shell.configurables if type(each).__name__ != ours]
+    magics = manager.registry.pop(ours, None)
     if magics is None:
         return
-    shell.events.unregister("pre_run_cell", magics._cell_begins)
-    shell.events.unregister("post_run_cell", magics._cell_ends)
+    for event, callbacks in shell.events.callbacks.items():
+        # By owner, since %autoreload gives the magics new methods that equal none of these.
+        for callback in [each for each in callbacks if getattr(each, "__self__", None) is magics]:
+            shell.events.unregister(event, callback)
     magics._stop_live_threads()
-    if magics._guarded_cells is not None:
-        magics._guarded_cells.close()
-    if magics in shell.configurables:
-        shell.configurables.remove(magics)
     for kind, table in magics.magics.items():
         for name in table:
             manager.magics[kind].pop(name, None)
+    if magics._guarded_cells is not None:
+        if magics._guarded_cells.is_on:
+            print("The guard is now off.")
+        magics._guarded_cells.close()  # Last, since it raises a stop that was waiting.

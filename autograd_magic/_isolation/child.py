@@ -21,6 +21,7 @@ from .._engine.live_pass import PassWatcher
 from .._model import Pass, TraceData
 from .._model.files import to_json
 from .._process.identity import this_thread
+from .._shell.cell_files import set_count
 from .._shell.cells import known_cells
 from .._shell.runner import CellCode
 from .._shell.traced_cell import Outcome, run_traced
@@ -78,8 +79,8 @@ def _new_shell(job: Job, result: Result) -> Any:
     config = Config({"HistoryManager": {"enabled": False}})
     shell = _Shell.instance(config=config, display_pub_class=Collector, colors=job.colors)
     for file, (cell, lines) in job.earlier_cells.items():
-        shell.compile._filename_map[file] = cell.number
         linecache.cache[file] = (0, None, lines, file)
+        set_count(shell, file, cell.number)
         known_cells[file] = cell
     return shell
 

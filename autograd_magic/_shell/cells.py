@@ -3,13 +3,13 @@
 import linecache
 import sys
 import traceback
-from collections import deque
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 from .._model.records import Cell
 from .._process.code_objects import with_nested
+from .cell_files import cell_files, count_of, unlisted_cells
 from .lines import aligned, is_cell_magic, lines_above_code
 
 # The file names under which %%time, %%timeit and %%prun compile the rest of their cell.
@@ -20,9 +20,6 @@ running_cells: list[Cell] = []
 
 known_cells: dict[str, Cell] = {}
 """The cell behind each file name under which a magic of ours compiled its code."""
-
-unlisted_cells: deque[str] = deque(maxlen=1000)
-"""As typed, those that IPython keeps out of its history, which under nbval is all of them."""
 
 
 def current_shell() -> Any:
@@ -47,12 +44,12 @@ def find_cell(frame: FrameType) -> Cell | None:
 
 def all_cells(shell: Any) -> dict[str, tuple[Cell, list[str]]]:
     """Every cell so far, by file name, with the lines that Python compiled."""
-    cells = {file: _cell_in(shell, file) for file in list(shell.compile._filename_map)}
+    cells = {file: _cell_in(shell, file) for file in cell_files(shell)}
     return {file: (cell, linecache.getlines(file)) for file, cell in cells.items() if cell}
 
 
 def _cell_in(shell: Any, file: str) -> Cell | None:
-    number = getattr(shell.compile, "_filename_map", {}).get(file)
+    number = count_of(shell, file)
     if number is None:
         return None
     compiled = "".join(linecache.getlines(file))
@@ -73,7 +70,7 @@ def _possible_origins(shell: Any, file: str, number: int) -> Iterator[Cell]:
     history = shell.history_manager.input_hist_raw if shell.history_manager else []
     for candidate in (number, number - 1):
         yield Cell(file, candidate, history[candidate] if 0 < candidate < len(history) else "")
-    for typed in reversed(list(unlisted_cells)):
+    for _, typed in reversed(list(unlisted_cells)):
         yield Cell(file, number, typed)
 
 

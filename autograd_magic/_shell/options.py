@@ -58,6 +58,7 @@ class Options(argparse.ArgumentParser):
             usage=argparse.SUPPRESS,
             formatter_class=lambda prog: argparse.HelpFormatter(prog, width=88),
         )
+        self.color = False  # Python 3.14 would put a terminal's colours into the docstrings.
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{self.prog}: {message}. See {self.prog}? for the options.")

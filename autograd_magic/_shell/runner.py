@@ -2,18 +2,20 @@
 
 import ast
 import inspect
+import io
 import sys
+import tokenize
 import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from types import CodeType
 from typing import Any
 
-from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 
 from .._model.records import Cell
 from .._process.code_objects import inner_scopes
+from .cell_files import set_count
 from .cells import find_cell, known_cells, running_cells
 from .lines import unjoined
 
@@ -28,6 +30,12 @@ def _calling_cells() -> Iterator[tuple[Cell, int]]:
     for frame, line in traceback.walk_stack(sys._getframe()):
         if cell := find_cell(frame):
             yield cell, cell.editor_line(line)
+
+
+def _ends_in_semicolon(source: str) -> bool:
+    layout = (tokenize.ENDMARKER, tokenize.NL, tokenize.NEWLINE, tokenize.COMMENT)
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    return [token.string for token in tokens if token.type not in layout][-1:] == [";"]
 
 
 class CellCode:
@@ -68,13 +76,14 @@ class CellCode:
         python = unjoined(shell.transform_cell(body), body)
         source = "".join(above) + "\n" * (lines_above - len(above)) + python
         file = shell.compile.cache(source, number, raw_code=identity)
+        set_count(shell, file, number)
         known_cells[file] = Cell(part_of_file or file, number, typed)
         return cls(shell, known_cells[file], file, source)
 
     def __init__(self, shell: Any, cell: Cell, file: str, source: str) -> None:
         self._shell, self.cell, self.source = shell, cell, source
         statements = shell.transform_ast(shell.compile.ast_parse(source, filename=file)).body
-        is_silenced = bool(statements) and DisplayHook.semicolon_at_end_of_expression(source)
+        is_silenced = bool(statements) and _ends_in_semicolon(source)
         self._steps, self._last = self._compile(statements, file, is_silenced)
         self.statements = [*self._steps, *([self._last] if self._last else [])]
         if any(code.co_flags & inspect.CO_COROUTINE for code in self.statements):

@@ -224,6 +224,7 @@ def test_record_function_labels_reach_their_nodes():
     assert [node.region for node in recording.trace.passes[0].nodes] == [None, "encode", None]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_nodes_get_the_calling_line():
     scripted = torch.jit.script(nn.Linear(2, 2))

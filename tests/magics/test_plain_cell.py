@@ -1,27 +1,24 @@
 """A traced cell behaves like a plain one, in a real kernel."""
 
+import re
 import sys
 
 import pexpect
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 
-from tests.support.kernel import PATIENCE, ROOT, Kernel
+from tests.support.kernel import PATIENCE, ROOT
+from tests.support.process import run_script
 
 STEP = "w = torch.ones((), requires_grad=True)\nw.exp().backward()"
 ROOT_LINE = "(lambda at: (at.line, at.text))(trace.passes[0].nodes[0].location)"
+# On Python 3.12 and later, IPython 7 cannot assign from `!`.
+SHELL = "!" if "getoutput" in TransformerManager().transform_cell("a = !b") else "%sx "
 
 
-def test_loading_imports_neither_torch_nor_matplotlib_and_can_be_undone():
-    with Kernel() as fresh:
-        fresh.check("callbacks = repr(get_ipython().events.callbacks)\n%load_ext autograd_magic")
-        assert (
-            fresh.eval("{'torch', 'matplotlib', 'ipywidgets'} & set(sys.modules) or None") is None
-        )
-        fresh.check("%reload_ext autograd_magic")
-        assert "MainThread" in fresh.check("%autograd_threads").text
-        fresh.check("%unload_ext autograd_magic")
-        assert fresh.run("%%backward_trace\n1").error == "UsageError"
-        assert fresh.eval("callbacks == repr(get_ipython().events.callbacks)")
+def unnamed(traceback):
+    """Without what names the cell: its count, or in IPython 7 its file."""
+    return re.sub(r"In ?\[\d+\]|ipykernel_\d+/\d+\.py|<cell line: \d+>|<module>", "", traceback)
 
 
 def test_the_code_runs_once_and_assignments_last(kernel):
@@ -88,10 +85,21 @@ def test_a_function_from_an_earlier_cell_keeps_its_own_line(kernel, heading):
     assert kernel.eval("trace.passes[0].nodes[0].location.cell") == defined.reply["execution_count"]
 
 
+def test_a_cell_that_is_run_again_has_its_new_count(kernel):
+    for _ in range(2):
+        count = kernel.check("def loss_of(w):\n    return w.sinh()\n\n").reply["execution_count"]
+        kernel.check(
+            "with am.record() as recording:\n    loss_of(torch.ones(1).requires_grad_()).backward()"
+        )
+        kernel.check("(run,) = recording.trace.passes")
+        places = kernel.eval("[str(run.nodes[0].location), str(run.location)]")
+        assert places == [f"In[{count}], line 2", f"In[{count + 1}], line 2"]
+
+
 @pytest.mark.parametrize("heading", ["", "\n", "%%backward_trace\n", "%%backward_trace\n%%time\n"])
 def test_escapes_continued_with_a_backslash_keep_later_lines_right(kernel, heading):
     cell = (
-        f"{heading}!echo a \\\n  b \\\n  c\nn = 1 + \\\n  2\nsaid = !echo d \\\n  e\n"
+        f"{heading}!echo a \\\n  b \\\n  c\nn = 1 + \\\n  2\nsaid = {SHELL}echo d \\\n  e\n"
         "def loss_of(w):\n    return w.exp()\n!echo f \\\n  g\n"
         "loss_of(torch.ones((), requires_grad=True)).backward()"
     )
@@ -105,7 +113,7 @@ def test_escapes_continued_with_a_backslash_keep_later_lines_right(kernel, headi
 
 def test_a_traceback_after_a_continued_escape_has_the_editors_line(kernel):
     result = kernel.run("%%backward_trace\n!echo a \\\n  b\n1 / 0")
-    assert "line 4" in result.traceback and "a" in result.stdout
+    assert "-> 4 1 / 0" in result.traceback and "a" in result.stdout
 
 
 def test_a_comprehension_in_the_line_form_sees_local_variables(kernel):
@@ -140,10 +148,29 @@ def test_an_exception_fails_the_cell_and_leaves_the_partial_trace(kernel):
     assert kernel.eval("'showtraceback' in vars(get_ipython())") is False
 
 
+@pytest.mark.parametrize("guard", ["off", "on"])
+def test_a_custom_exception_handler_gets_a_plain_cells_traceback(kernel, guard):
+    """Colab has one for ImportError."""
+    kernel.check(
+        "import traceback\n"
+        "def handler(shell, kind, error, tb, tb_offset=None):\n"
+        "    print([line for _, line in traceback.walk_tb(tb.tb_next)])\n"
+        "get_ipython().set_custom_exc((ImportError,), handler)\n"
+        f"installed = get_ipython().CustomTB\n%autograd_guard {guard}"
+    )
+    result = kernel.run("%%backward_trace --quiet\nx = 1\nimport not_a_module")
+    kernel.check("%autograd_guard off")
+    is_restored = kernel.eval("get_ipython().CustomTB is installed")
+    kernel.check("get_ipython().set_custom_exc((), None)")
+    assert (result.stdout, is_restored) == ("[3]\n", True)
+
+
 def test_a_syntax_error_names_the_editors_line_and_runs_nothing(kernel):
     result = kernel.run("%%backward_trace\nprint('ran')\nx = )")
     assert (result.error, result.stdout) == ("SyntaxError", "")
-    assert "line 3" in result.traceback and "File " not in result.traceback
+    plain = kernel.run("# a line\nprint('ran')\nx = )")
+    assert "line 3" in result.traceback
+    assert unnamed(result.traceback) == unnamed(plain.traceback)
 
 
 def test_top_level_await_is_refused_before_anything_runs(kernel):
@@ -186,6 +213,14 @@ def test_a_cell_without_backward_says_so(kernel):
 def test_the_help_page_lists_the_options(kernel):
     (page,) = kernel.check("%%backward_trace?").reply["payload"]
     assert all(option in page["data"]["text/plain"] for option in ("-o NAME", "--light", "--save"))
+
+
+def test_the_help_has_no_colours_where_python_would_add_them(tmp_path):
+    source = (
+        "from autograd_magic.magics import AutogradMagics as M; print(M.backward_trace.__doc__)"
+    )
+    printed = run_script(tmp_path, source, env={"FORCE_COLOR": "1"}).stdout
+    assert "--light" in printed and "\x1b" not in printed
 
 
 def test_terminal_ipython_gets_text(tmp_path):

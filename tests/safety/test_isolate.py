@@ -51,7 +51,7 @@ def test_an_exception_comes_back_with_its_type_and_lines(kernel):
     kernel.check("class Mine(ValueError):\n    pass\ndef die():\n    raise Mine('no')")
     result = kernel.run(ISOLATED + STEP)
     assert (result.error, result.reply["evalue"]) == ("Mine", "no")
-    assert "line 2" in result.traceback and "raise Mine" in result.traceback
+    assert "-> 2 " in result.traceback and "raise Mine" in result.traceback
     assert "autograd_magic" not in result.traceback
     assert kernel.eval("trace.passes[0].status") == "failed"
 

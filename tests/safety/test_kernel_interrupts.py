@@ -90,7 +90,7 @@ def test_progress_and_a_pending_stop_name_the_node(kernel):
             kernel.manager.interrupt_kernel()
 
     kernel.check(f"device = 'sim:0'\n{SET_UP}\nimport ipywidgets")
-    kernel.check("widgets = set(ipywidgets.widgets.widget._instances)")
+    kernel.check("widgets = set(ipywidgets.Widget.widgets)")
     announced = "lambda: wait_until(lambda: any(r.is_announced for r in requests.pending))"
     result = kernel.run(
         f"{TRACED}second(During.apply(first(x), {announced})).sum().backward()",
@@ -100,7 +100,7 @@ def test_progress_and_a_pending_stop_name_the_node(kernel):
     assert "waiting for node `DuringBackward`" in result.stderr and "--isolate" in result.stderr
     assert list(result.displays[0]) == [WIDGET_VIEW]
     assert [content["data"] for content in result.contents("update_display_data")] == [{}]
-    assert kernel.eval("widgets == set(ipywidgets.widgets.widget._instances)")
+    assert kernel.eval("widgets == set(ipywidgets.Widget.widgets)")
 
 
 def test_a_cell_with_a_progress_bar_passes_strict_nbval(tmp_path):
