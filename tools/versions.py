@@ -1,9 +1,10 @@
-"""Runs the tests on the oldest and the newest versions that we support, from conda-forge.
+"""Runs the tests on the oldest and the newest versions that we support, and on Colab's.
 
 `make test` covers the versions in between. Arguments after `--` go to pytest.
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -12,7 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from packaging.utils import canonicalize_name
+
 ROOT = Path(__file__).resolve().parent.parent
+COLAB_PINS = ROOT / "tools" / "colab-pins.txt"
 _PRINT_VERSIONS = """
 import platform
 from importlib.metadata import version
@@ -24,15 +28,24 @@ print(f"Python {platform.python_version()}", *found, sep=", ")
 @dataclass(frozen=True)
 class Environment:
     from_conda: tuple[str, ...]
-    from_pip: tuple[str, ...] = ()
+    from_pip: tuple[str, ...]
+    """What a user has before installing us, as arguments for pip."""
+    extra: str = "dev"
 
 
+# conda-forge's torch is a small CPU build. The releases that it lacks come from PyPI, with CUDA.
 ENVIRONMENTS = {
     "oldest": Environment(
         ("python=3.10", "pytorch=2.9*=cpu_generic*"), ("ipython==8.*", "ipykernel==6.*")
     ),
-    "newest": Environment(("python=3.13", "pytorch-cpu=2.14")),
+    # JupyterLab would replace some of Colab's packages.
+    "colab": Environment(("python=3.13",), ("--requirement", str(COLAB_PINS)), extra="test"),
+    "newest": Environment(("python=3.14",), ("torch==2.16.0", "ipython")),
 }
+
+
+class SetUpError(Exception):
+    pass
 
 
 def _output(prefix: Path, code: str) -> str:
@@ -50,19 +63,36 @@ def create(prefix: Path, environment: Environment) -> None:
     subprocess.run([*command, *environment.from_conda, "pip"], check=True)
 
 
+def _pip(prefix: Path, *arguments: str) -> str:
+    command = [str(prefix / "bin/python"), "-m", "pip", *arguments]
+    return subprocess.check_output(command, text=True, cwd=ROOT)
+
+
+def _would_replace(prefix: Path, requirement: str) -> list[str]:
+    """The packages in the environment that a user's `pip install` would put others in place of."""
+    listed = json.loads(_pip(prefix, "list", "--format=json"))
+    present = {canonicalize_name(package["name"]) for package in listed} - {"autograd-magic"}
+    report = json.loads(_pip(prefix, "install", "--quiet", "--dry-run", "--report=-", requirement))
+    coming = {canonicalize_name(package["metadata"]["name"]) for package in report["install"]}
+    return sorted(present & coming)
+
+
 def install(prefix: Path, environment: Environment) -> None:
+    _pip(prefix, "install", "--quiet", *environment.from_pip)
+    if replaced := _would_replace(prefix, "."):
+        raise SetUpError(f"installing us would replace {', '.join(replaced)}")
     torch = _output(prefix, "from importlib.metadata import version; print(version('torch'))")
-    # With torch pinned, a conflict is an error, and not gigabytes of another build.
-    wanted = [f"torch=={torch}", *environment.from_pip, "--editable", ".[dev]"]
-    pip = [str(prefix / "bin/python"), "-m", "pip", "install", "--quiet"]
-    subprocess.run([*pip, *wanted], check=True, cwd=ROOT)
+    # With these pinned, a conflict is an error, and not a test of other versions.
+    pinned = [f"torch=={torch}", *environment.from_pip]
+    _pip(prefix, "install", "--quiet", *pinned, "--editable", f".[{environment.extra}]")
 
 
 def run_tests(prefix: Path, arguments: list[str]) -> tuple[bool, str]:
     report = prefix / "report.xml"
     report.unlink(missing_ok=True)
     # Without --nbval no notebook runs: their outputs are those of one version of torch.
-    command = [str(prefix / "bin/python"), "-m", "pytest", f"--junitxml={report}", *arguments]
+    options = ["-n", "2", "--dist", "loadscope", f"--junitxml={report}", *arguments]
+    command = [str(prefix / "bin/python"), "-m", "pytest", *options]
     path = f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}"
     status = subprocess.run(command, cwd=ROOT, env={**os.environ, "PATH": path}).returncode
     if not report.exists():
@@ -81,22 +111,25 @@ def check(prefix: Path, environment: Environment, arguments: list[str]) -> tuple
         versions = _output(prefix, _PRINT_VERSIONS)
     except subprocess.CalledProcessError as error:
         return False, f"could not be set up, for the reason above (status {error.returncode})"
+    except SetUpError as error:
+        return False, str(error)
     has_passed, counts = run_tests(prefix, arguments)
     return has_passed, f"{versions}: {counts}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=ENVIRONMENTS, help="one environment instead of all")
+    parser.add_argument(
+        "--only", choices=ENVIRONMENTS, action="append", help="this environment; can be repeated"
+    )
     parser.add_argument(
         "--folder", type=Path, default=ROOT / ".versions", help="where the environments are kept"
     )
     parser.add_argument("pytest", nargs="*", help="arguments for pytest")
     options = parser.parse_args()
     results = {
-        name: check(options.folder.resolve() / name, environment, options.pytest)
-        for name, environment in ENVIRONMENTS.items()
-        if options.only in (None, name)
+        name: check(options.folder.resolve() / name, ENVIRONMENTS[name], options.pytest)
+        for name in options.only or ENVIRONMENTS
     }
     for name, (_, summary) in results.items():
         print(f"{name}: {summary}")
