@@ -3,12 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: lab test lint bench notebooks versions viewer check-viewer
+.PHONY: lab prerequisites test lint bench notebooks versions viewer check-viewer
 
 lab: $(VENV)/.installed
 	$(BIN)/jupyter lab notebooks/01-quick-start.ipynb
 
-test: $(VENV)/.installed
+prerequisites: $(VENV)/.installed
+	$(BIN)/python -m tools.prerequisites
+
+test: prerequisites
 	$(BIN)/pytest -n 2 --dist loadscope --nbval --nbval-current-env
 
 lint: $(VENV)/.installed
@@ -17,14 +20,14 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed
+bench: prerequisites
 	for name in cost scale op_times loading stopping viewer; do \
 	  echo; $(BIN)/python -m benchmarks.$$name || exit; done
 
-notebooks: $(VENV)/.installed
+notebooks: prerequisites
 	$(BIN)/python -m tools.run_notebooks
 
-versions: $(VENV)/.installed
+versions: prerequisites
 	$(BIN)/mypy --platform win32
 	$(BIN)/mypy --platform darwin
 	$(BIN)/python -m tools.versions

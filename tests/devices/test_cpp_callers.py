@@ -4,6 +4,8 @@ import pytest
 
 from autograd_magic._analysis.gil import WITH_C_API, WITH_PYBIND11
 from tests.support.kernel import interrupt_on
+from tests.support.needs import need
+from tools.prerequisites import COMPILER
 
 
 def function_from(name, fix):
@@ -25,6 +27,7 @@ FIXES = ["with_c_api", "with_pybind11"]
 @pytest.fixture(scope="module")
 def kernel(sim_kernel):
     """torch caches the build in the user's cache folder."""
+    need(COMPILER)
     sim_kernel.check(f"""
 import os
 from pathlib import Path

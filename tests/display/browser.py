@@ -1,10 +1,10 @@
 """A real Chromium. benchmarks/viewer.py uses it too."""
 
-import os
-import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
+
+from tools.prerequisites import BROWSER, browser_path
 
 PATIENCE_MS = 120_000
 READY = "[data-autograd-ready]"
@@ -14,9 +14,8 @@ expect.set_options(timeout=PATIENCE_MS)
 
 @contextmanager
 def chromium():
-    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
-    path = next(filter(None, map(shutil.which, names)), None)
-    assert path, "These tests need Chromium: install it, or set CHROMIUM to its path."
+    path = browser_path()
+    assert path, f"This needs Chromium. Run: {BROWSER.command}"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 

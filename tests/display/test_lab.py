@@ -49,7 +49,8 @@ _workspaces = itertools.count()
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(tmp_path_factory, browser):
+    pytest.importorskip("jupyterlab")
     with jupyter_server(tmp_path_factory.mktemp("jupyter")) as running:
         yield running
 

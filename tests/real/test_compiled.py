@@ -3,6 +3,8 @@
 import pytest
 
 from tests.real.running import Case, nodes_of, phases_of
+from tests.support.needs import need
+from tools.prerequisites import COMPILER
 
 SETUP = """
     from torch._dynamo.utils import counters
@@ -37,6 +39,7 @@ CELL = """
 
 @pytest.mark.parametrize("breaks", [False, True], ids=["fullgraph", "with a graph break"])
 def test_inductor_compiles_the_same_graphs_and_they_are_what_runs(notebook, breaks):
+    need(COMPILER)
     case = Case(SETUP.format(breaks=breaks), CELL, "model, out, graphs")
     trace = notebook.trace(case)
     assert notebook.kernel.eval("graphs") == (1 + breaks, int(breaks))

@@ -3,17 +3,20 @@
 import pytest
 
 from tests.real.running import Case, lines_of, modules_of, nodes_of, phases_of
+from tests.support.needs import need
+from tools.prerequisites import MODEL, MODEL_NAME
 
 
 def hugging_face(reentrant):
     pytest.importorskip("transformers")
     pytest.importorskip("accelerate")
+    need(MODEL)
     setup = f"""
         import transformers
         from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
         transformers.logging.disable_progress_bar()
-        tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-        model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", use_cache=False)
+        tokenizer = AutoTokenizer.from_pretrained({MODEL_NAME!r})
+        model = AutoModelForCausalLM.from_pretrained({MODEL_NAME!r}, use_cache=False)
         texts = ["The cat sat on the mat", "A dog ran in the park"]
         rows = [dict(input_ids=ids, labels=ids) for ids in tokenizer(texts).input_ids]
         arguments = TrainingArguments(

@@ -10,13 +10,18 @@ import pytest
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
+from tests.support.needs import need
+from tools.prerequisites import COMPILER
+
 ROOT = Path(__file__).parents[2]
 PATIENCE = 180
 
 
-def skip_if_torch_is_too_old(error):
+def skip_if_devices_cannot_be_simulated(error):
     if found := re.search(r"Cannot simulate devices: torch \S+ lacks what they need", error):
         pytest.skip(found[0])
+    if re.search(r"Cannot simulate devices: .*C\+\+ compiler", error):
+        need(COMPILER)
 
 
 @dataclass
@@ -107,7 +112,7 @@ class Kernel:
 
     def check(self, code, **hooks):
         result = self.run(code, **hooks)
-        skip_if_torch_is_too_old(result.traceback)
+        skip_if_devices_cannot_be_simulated(result.traceback)
         assert result.ok, result.traceback or result.stderr
         return result
 

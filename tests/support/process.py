@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-from tests.support.kernel import PATIENCE, ROOT, skip_if_torch_is_too_old
+from tests.support.kernel import PATIENCE, ROOT, skip_if_devices_cannot_be_simulated
 
 
 def run_script(folder, source, *, env=None, check=True):
@@ -19,6 +19,6 @@ def run_script(folder, source, *, env=None, check=True):
         cwd=folder,
         env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
     )
-    skip_if_torch_is_too_old(done.stderr)
+    skip_if_devices_cannot_be_simulated(done.stderr)
     assert not check or done.returncode == 0, (done.returncode, done.stdout, done.stderr)
     return done
