@@ -1,0 +1,46 @@
+"""Pushes a trace through everything that shows it."""
+
+import json
+from xml.etree import ElementTree
+
+SUFFIXES = ("json", "json.gz", "html", "md", "svg", "png", "dot", "perfetto.json")
+PLOTS = ("graph", "timeline", "gradients", "memory")
+
+
+def as_a_kernel_sends(content):
+    """Strictly: ZeroMQ carries UTF-8, and a browser's JSON has no NaN."""
+    return json.dumps(content, ensure_ascii=False, allow_nan=False).encode()
+
+
+def print_all(trace):
+    as_a_kernel_sends([str(trace), repr(trace), trace._repr_mimebundle_()])
+    for run in trace.passes:
+        as_a_kernel_sends([repr(run), repr(run.nodes), repr(run.handoffs), repr(run.saved)])
+
+
+def open_widget(trace):
+    widget = trace.widget()
+    try:
+        as_a_kernel_sends([widget.get_state(), widget._repr_mimebundle_(), repr(widget.node)])
+    finally:
+        widget.close()
+
+
+def plot_all(trace):
+    for name in PLOTS:
+        getattr(trace.plot, name)().draw_without_rendering()
+
+
+def export_all(trace, folder):
+    for suffix in SUFFIXES:
+        trace.save(folder / f"out.{suffix}")
+    ElementTree.parse(folder / "out.svg")
+    as_a_kernel_sends(json.loads((folder / "out.perfetto.json").read_bytes()))
+
+
+def show_everywhere(trace, folder):
+    print_all(trace)
+    open_widget(trace)
+    as_a_kernel_sends(repr(trace.to_dataframe()))
+    plot_all(trace)
+    export_all(trace, folder)
