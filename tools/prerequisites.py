@@ -79,22 +79,26 @@ def _has_model() -> bool:
     return True
 
 
-def _by_system(debian: str, mac: str, other: str) -> str:
+def _by_system(debian: str, fedora: str, other: str) -> str:
     if shutil.which("apt-get"):
         return f"sudo apt-get install {debian}"
-    return mac if sys.platform == "darwin" else other
+    return f"sudo dnf install {fedora}" if shutil.which("dnf") else other
 
 
 BROWSER = Prerequisite(
     "Chromium",
     lambda: browser_path() is not None,
-    _by_system("chromium", shlex.join(_DOWNLOAD_BROWSER), "export CHROMIUM=/path/to/chromium"),
+    _by_system("chromium", "chromium", shlex.join(_DOWNLOAD_BROWSER)),
     ("chromium", "fonts-dejavu-core"),
 )
 COMPILER = Prerequisite(
     "a C++20 compiler and Python's headers",
     _has_compiler,
-    _by_system("g++ python3-dev", "xcode-select --install", "export CXX=/path/to/g++"),
+    _by_system(
+        "g++ python3-dev",
+        "gcc-c++ python3-devel",
+        "xcode-select --install" if sys.platform == "darwin" else "export CXX=/path/to/g++",
+    ),
     ("g++", "python3-dev"),
 )
 MODEL = Prerequisite(
@@ -122,13 +126,14 @@ def _apt() -> list[str] | None:
 
 def main() -> None:
     missing = [wanted for wanted in (BROWSER, COMPILER) if not wanted.is_present()]
-    if missing and (apt := _apt()):
+    apt = _apt() if missing else None
+    if apt:
         _attempt(*apt, "update")
         for wanted in missing:  # One at a time, so that an unknown package costs only its own.
             _attempt(*apt, "install", "-y", "--no-install-recommends", *wanted.debian_packages)
         browser_path.cache_clear()
     if not BROWSER.is_present():
-        _attempt(*_DOWNLOAD_BROWSER)
+        _attempt(*_DOWNLOAD_BROWSER, *(["--with-deps"] if apt else []))
 
 
 if __name__ == "__main__":

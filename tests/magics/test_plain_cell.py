@@ -148,6 +148,18 @@ def test_an_exception_fails_the_cell_and_leaves_the_partial_trace(kernel):
     assert kernel.eval("'showtraceback' in vars(get_ipython())") is False
 
 
+def test_a_shell_that_overrides_run_cell_magic_adds_nothing_to_a_traceback(kernel):
+    """Colab's does."""
+    kernel.check(
+        "Plain = type(get_ipython())\nclass Shell(Plain):\n"
+        "    def run_cell_magic(self, *args):\n        return super().run_cell_magic(*args)\n"
+        "get_ipython().__class__ = Shell"
+    )
+    result = kernel.run("%%backward_trace\n1 / 0")
+    kernel.check("get_ipython().__class__ = Plain")
+    assert "-> 2 1 / 0" in result.traceback and "run_cell_magic" not in result.traceback
+
+
 @pytest.mark.parametrize("guard", ["off", "on"])
 def test_a_custom_exception_handler_gets_a_plain_cells_traceback(kernel, guard):
     """Colab has one for ImportError."""
