@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from types import TracebackType
 
 from ._analysis.gil import gil_finding
+from ._capture.facts.collector import Collector
 from ._capture.session import Listener, Session
 from ._capture.tracer import Tracer
 from ._engine import tracebacks
@@ -63,6 +64,9 @@ class Recording:
                 raise self._error from None
         finally:
             self._running, self._error, self._listeners = None, None, []
+
+    def _collector(self) -> Collector | None:
+        return self._running[2].collector if self._running else None
 
     def _finish(self) -> None:
         if self._running is None:

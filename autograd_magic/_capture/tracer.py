@@ -36,6 +36,10 @@ class Tracer(Listener):
         self._collector: Collector | None = None
         self._last_findings: list[Finding] | None = None
 
+    @property
+    def collector(self) -> Collector | None:
+        return self._collector
+
     def joined(self, session: Session) -> None:
         self._collector = Collector(session, self._trace.light)
 

@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -73,6 +74,16 @@ def _quiet_modes() -> list[QuietMode]:
 def take_off_all_quiet_modes() -> list[QuietMode]:
     """For use inside a node, after which the engine restores the stack."""
     return [mode for mode in _quiet_modes() if mode.take_off() is not None]
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    ours = [(mode, mode.take_off()) for mode in _quiet_modes()]
+    try:
+        yield
+    finally:
+        for mode, position in reversed(ours):
+            mode.put_on(position)
 
 
 class Redispatcher:
