@@ -26,7 +26,7 @@ from .._model.words import timeout_error
 from .._process.interpreter import thread_frames
 from . import requests, status
 from .guarded_pass import GuardedPass, Surroundings, running
-from .interrupts import Interrupts
+from .interrupts import Interrupts, keyboard_interrupt
 from .prompts import Prompts
 from .requests import Overdue, StopRequest
 from .safe_points import account_outside_pass, raise_from_afar
@@ -171,6 +171,15 @@ class Guard(Listener):
         self._requests.append(request)
         requests.pending.append(request)
         return request
+
+    @classmethod
+    def stop_cell(cls, target: int, caller: int) -> None:
+        """As Stop does, for `q` at a prompt in a pass that `caller` started."""
+        for guard in [guard for guard in cls._open if guard._target == target][-1:]:
+            request = requests.undelivered(target) or guard._request(keyboard_interrupt)
+            if caller != target:
+                request.others.add(caller)
+                guard._defer(request)
 
     def _defer(self, request: StopRequest) -> None:
         request.needs_nudge = True

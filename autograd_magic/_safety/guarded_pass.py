@@ -152,11 +152,10 @@ class GuardedPass(PassWatcher):
             self.stop_at(self.current.get(get_native_id()), self.begun)
 
     def quit_at(self, index: int) -> None:
-        """Stops because the user said so at a debugger's prompt."""
-        nest = self._nest
-        nest.request = nest.request or StopRequest(KeyboardInterrupt, nest.caller, set())
-        self._live.interrupted_before = index
-        self.stop_at(index, self.begun)
+        """Stops before a node that has been counted, for a request made at a debugger's prompt."""
+        if self._must_stop():
+            self._live.interrupted_before = index
+            self.stop_at(index, self.begun)
 
     def stop_at(self, index: int | None, position: int) -> None:
         self._note_where(index, position)

@@ -26,7 +26,7 @@ _CANCELLING_MODULES = ("ipykernel", "asyncio.runners")
 MakeRequest = Callable[[Callable[[str], BaseException]], StopRequest]
 
 
-def _keyboard_interrupt(account: str) -> BaseException:
+def keyboard_interrupt(account: str) -> BaseException:
     return KeyboardInterrupt(account) if account else KeyboardInterrupt()
 
 
@@ -109,7 +109,7 @@ class Interrupts:
         at_prompt = self._prompts.is_open(self.main_thread, thread_frames().get(self.main_thread))
         is_ours = self._means_stop and self.has_handler and not at_prompt
         if is_ours and not self._is_nudged:
-            self._pressed(_keyboard_interrupt)
+            self._pressed(keyboard_interrupt)
 
     def _pressed(self, make_error: Callable[[str], BaseException]) -> None:
         # A second signal can run the handler again in the middle of this. It is the same press.
@@ -159,7 +159,7 @@ class Interrupts:
             except BaseException as error:
                 self._pressed(_with_account(error))
         elif not (self.wakeup.is_armed and requests.undelivered(self.main_thread)):
-            self._pressed(_keyboard_interrupt)
+            self._pressed(keyboard_interrupt)
 
     def _catch_swallowed_stops(self) -> None:
         """Python discards an exception that lands in a `__del__` or a weak reference's callback."""

@@ -1,11 +1,11 @@
 """Puts together the recording of a cell, in the kernel or in an isolated child."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
+from .._capture.facts.collector import Collector
 from .._capture.session import Listener
 from .._crashes.store import Store
 from .._recording import Recording
@@ -40,10 +40,12 @@ def run_traced(
     listeners: Sequence[Listener] = (),
 ) -> object:
     crash_watch = CrashWatch(records, code.cell)
-    breaks = [_break_at(shell, choices.break_at, code)] if choices.break_at else []
-    recording = Recording(
+    breaks = []
+    if choices.break_at:
+        breaks = [_break_at(choices.break_at, code, lambda: recording._collector())]
+    recording: Recording = Recording(
         GuardSettings(choices.timeout, choices.undo_copy, False, progress, code.cell.file),
-        light=choices.light,
+        light=choices.light and choices.break_at != "nan",  # Which has to read every value.
         same_thread=choices.same_thread,
         mute=choices.mute,
         listeners=[
@@ -58,11 +60,11 @@ def run_traced(
     finally:
         outcome.trace, outcome.unrecorded = recording._trace, crash_watch.problem
         outcome.trace.sources[code.cell.file] = code.cell.text
-        for miss in filter(None, (breakpoints.miss() for breakpoints in breaks)):
+        for miss in filter(None, (each.miss(outcome.trace.findings) for each in breaks)):
             print(miss, file=sys.stderr)
 
 
-def _break_at(shell: Any, pattern: str, code: CellCode) -> BreakAt:
+def _break_at(pattern: str, code: CellCode, collector: Callable[[], Collector | None]) -> BreakAt:
     from .node_debugger import pause_in_debugger
 
-    return BreakAt(pattern, code.cell.file, partial(pause_in_debugger, shell))
+    return BreakAt(pattern, code.cell.file, pause_in_debugger, collector)

@@ -104,13 +104,13 @@ def _compiled(source):
     return compile(source, file, "exec")
 
 
-def run(cell, *, traced=True, **options):
+def run(cell, *, traced=True, record=am.record, endings=Exception, **options):
     if isinstance(cell, str):
         cell = healthy("", cell)
     variables = {"__name__": "cell"}
     code = _compiled(cell.source)
     outcome = Outcome(code.co_filename, variables=variables)
-    around = am.record(**options) if traced else contextlib.nullcontext()
+    around = record(**options) if traced else contextlib.nullcontext()
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         exec(_compiled(PRELUDE + cell.before), variables)
@@ -121,7 +121,7 @@ def run(cell, *, traced=True, **options):
                 variables,
                 {"_around": around, "_code": code},
             )
-        except Exception as error:
+        except endings as error:
             outcome.raised = type(error).__name__
     outcome.trace = around.trace if traced else None
     return outcome

@@ -8,7 +8,7 @@ from .exploding import Divergence, after_divergence, diverged, exploded, largest
 from .facts import History, Leaf, PassFacts
 from .nonfinite import (
     anomalous_node,
-    anomaly,
+    behind_anomaly,
     first_nonfinite_node,
     has_nonfinite_gradient,
     is_in_half_precision,
@@ -32,6 +32,33 @@ class _Streak:
     from_the_start: bool
 
 
+@dataclass(frozen=True)
+class Blame:
+    """For a NaN or an Inf."""
+
+    finding: Finding
+    node: int | None = None
+    """`None` if the forward pass made it."""
+    module: str | None = None
+    is_overflow: bool = False
+    """Of a gradient that a smaller loss scale would keep finite."""
+    follows_divergence: bool = False
+
+
+def _blame(facts: PassFacts, paths: Paths) -> Blame | None:
+    if found := nonfinite_forward(facts):
+        return Blame(found, module=facts.loss_nonfinite.module if facts.loss_nonfinite else None)
+    if (raised_at := anomalous_node(facts)) is not None:
+        cause = behind_anomaly(facts, paths, raised_at)
+        return Blame(nonfinite_grad(facts, paths, cause, raised_at), cause)
+    node = first_nonfinite_node(facts, paths) if has_nonfinite_gradient(facts) else None
+    if node is None:
+        return None
+    can_be_scaled = facts.scaled or is_in_half_precision(facts, paths, node)
+    overflowed = can_be_scaled and is_overflow(facts, paths, node)
+    return Blame(nonfinite_grad(facts, paths, node), node, is_overflow=overflowed)
+
+
 class GradientHealth:
     def __init__(self) -> None:
         self._nonfinite: Finding | None = None
@@ -44,16 +71,17 @@ class GradientHealth:
         self._courses: dict[Location | None, Divergence] = {}
         self._streaks: dict[Leaf, _Streak] = {}
         self._sound: set[Leaf] = set()
+        self._foreseen: dict[tuple[str, Location | None], Finding] = {}
         self.follows_divergence = False
 
     def add(self, facts: PassFacts, paths: Paths) -> None:
         run = facts.run
         if self._nonfinite is not None:
             return  # All that follows is spoiled.
-        found = nonfinite_forward(facts)
-        if found is None and has_nonfinite_gradient(facts):
-            found = self._judge_gradient(facts, paths)
-        elif found is None and run.kind == "backward" and run.parent is None:
+        found = None
+        if blame := _blame(facts, paths):
+            found = self._judge_overflow(facts, blame) if blame.is_overflow else blame.finding
+        elif run.kind == "backward" and run.parent is None and not has_nonfinite_gradient(facts):
             self._judge_sizes(facts, paths)
         self._scaled_passes += facts.scaled and run.parent is None
         if found is not None and facts.scaled and self._overflows <= MAX_OVERFLOWS_IN_A_ROW:
@@ -67,17 +95,30 @@ class GradientHealth:
             self._nonfinite = found
 
     def add_failed(self, facts: PassFacts) -> None:
-        if self._nonfinite is None and (node := anomalous_node(facts)) is not None:
-            self._nonfinite = anomaly(facts, Paths(facts), node)
+        if self._nonfinite is None and anomalous_node(facts) is not None:
+            blame = _blame(facts, Paths(facts))
+            self._nonfinite = blame.finding if blame else None
 
-    def _judge_gradient(self, facts: PassFacts, paths: Paths) -> Finding | None:
-        node = first_nonfinite_node(facts, paths)
-        if node is None:
+    def foresee(self, facts: PassFacts) -> Blame | None:
+        """What there is to report of a pass that is still running. It changes nothing."""
+        blame = _blame(facts, Paths(facts))
+        if blame is None:
             return None
-        found = nonfinite_grad(facts, paths, node)
-        can_be_scaled = facts.scaled or is_in_half_precision(facts, paths, node)
-        if not (can_be_scaled and is_overflow(facts, paths, node)):
-            return found
+        if blame.is_overflow and self._overflows < MAX_OVERFLOWS_IN_A_ROW:
+            return None if facts.scaled or self._overflow else blame
+        course = self._courses.get(facts.run.location)
+        if course is None or not course.is_under_way or facts.scaled:
+            return blame
+        found = after_divergence(blame.finding, course)
+        return replace(blame, finding=found, follows_divergence=True)
+
+    def keep(self, blame: Blame) -> None:
+        """Reports what was foreseen also if its pass is then stopped, or is not the first."""
+        self._foreseen.setdefault((blame.finding.kind, blame.finding.location), blame.finding)
+        self.follows_divergence |= blame.follows_divergence
+
+    def _judge_overflow(self, facts: PassFacts, blame: Blame) -> Finding | None:
+        found = blame.finding
         self._overflows += 1
         if not facts.scaled and self._overflow is None:
             self._overflow = found
@@ -114,13 +155,16 @@ class GradientHealth:
         if nonfinite is None and self._skipped is not None:
             is_occasional = self._skipped_passes <= self._scaled_passes / 2
             nonfinite = replace(self._skipped, severity="note") if is_occasional else self._skipped
+        key = nonfinite and (nonfinite.kind, nonfinite.location)
+        spoiled = [nonfinite] if nonfinite else []
+        spoiled += [found for its, found in self._foreseen.items() if its != key]
         course = next((course for course in self._courses.values() if course.is_certain), None)
         if self._explosion is not None:
             yield self._explosion
-            if self.follows_divergence or nonfinite is None:
+            if self.follows_divergence or not spoiled:
                 return
-        if nonfinite is not None:
-            yield nonfinite
+        if spoiled:
+            yield from spoiled
         elif course is not None:
             yield diverged(course)
             return

@@ -129,13 +129,11 @@ def anomalous_node(facts: PassFacts) -> int | None:
     return max(measured, key=lambda index: columns.start_ns[index] or 0, default=None)
 
 
-def anomaly(facts: PassFacts, paths: Paths, node: int) -> Finding:
+def behind_anomaly(facts: PassFacts, paths: Paths, node: int) -> int:
     """Anomaly mode lets an Inf through, so the node that it names need not be the cause."""
-    if found := nonfinite_forward(facts):
-        return found
     is_spoiled = _is_bad(facts.run.columns.grad_norm[node])
     cause = first_nonfinite_node(facts, paths, [node]) if is_spoiled else None
-    return nonfinite_grad(facts, paths, node if cause is None else cause, node)
+    return node if cause is None else cause
 
 
 def first_nonfinite_node(

@@ -67,7 +67,7 @@ class Review:
         self._failures: dict[object, raised.Failure] = {}
         self._found: dict[object, Finding] = {}
         self._withheld: dict[object, custom.Withheld] = {}
-        self._health = GradientHealth()
+        self.health = GradientHealth()
         self._completed = self._unfinished = 0
 
     def add_failure(self, failure: raised.Failure) -> None:
@@ -78,11 +78,11 @@ class Review:
     def add_pass(self, facts: PassFacts) -> None:
         if facts.run.status != "completed":
             self._unfinished += 1
-            self._health.add_failed(facts)
+            self.health.add_failed(facts)
             return
         self._completed += facts.run.kind == "backward"
         paths = Paths(facts)
-        self._health.add(facts, paths)
+        self.health.add(facts, paths)
         for found in (cuts.constant_term(facts), *slow_indexing(facts, paths)):
             if found is not None:
                 self._found.setdefault((found.kind, found.location), found)
@@ -98,7 +98,7 @@ class Review:
                 distinct.pop(("no-grad-param", location), None)
         causes = {found.kind for found in distinct.values() if found.severity != "note"}
         effects = {effect for cause in causes for effect in _EFFECTS.get(cause, ())}
-        if "stale-grad" in causes and self._health.follows_divergence:
+        if "stale-grad" in causes and self.health.follows_divergence:
             effects |= {"nonfinite-forward", "nonfinite-grad"}
         kept = [
             found
@@ -130,6 +130,6 @@ class Review:
                 yield from untrained.left_out(history)
         yield from self._found.values()
         yield from stale(history)
-        yield from self._health.findings(history)
+        yield from self.health.findings(history)
         if not any(non_leaves):
             yield from growth(history)

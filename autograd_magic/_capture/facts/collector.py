@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from dataclasses import dataclass, replace
 from types import FrameType
 
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from ..._analysis.findings import Review
 from ..._analysis.findings.facts import Access, PassFacts
 from ..._analysis.findings.failures import NoHistory
+from ..._analysis.findings.gradient_health import Blame
 from ..._analysis.findings.paths import children_of, descendants
 from ..._engine.facts_tensors import (
     hide_weak_references,
@@ -18,11 +20,12 @@ from ..._engine.facts_tensors import (
     watch_wrappers,
     without_torch_function,
 )
-from ..._engine.live_pass import AtEnd, PassWatcher
+from ..._engine.live_pass import AtEnd, LivePass, PassWatcher
 from ..._engine.patches import Patches
 from ..._engine.tensors import fetch
 from ..._model import Finding, Location, Pass
 from ..described import DescribedPass
+from ..pass_recorder import describe_error
 from ..session import Session
 from .context import Context
 from .edges import EdgeWatcher
@@ -35,12 +38,23 @@ from .op_failures import OpFailures, all_cuts
 from .pass_failures import PassFailures
 from .retention import Retentions
 from .tags import NO_MARKS, Tag
+from .trail import Trail
 from .writes import Writes
 
 _MAX_CUTS = 256
 _NUMBER_HAS_NO_BACKWARD = "object has no attribute 'backward'"
 _patches = Patches()
 """Shared by recordings that overlap. The session's lock guards it."""
+
+
+@dataclass
+class _OpenPass:
+    described: DescribedPass
+    run: Pass
+    states: dict[int, LeafState]
+    roots: list[Tag]
+    edges: EdgeWatcher
+    is_scaled: bool
 
 
 class Collector:
@@ -55,7 +69,7 @@ class Collector:
         self._gradients = Gradients(context, self._leaves, self._flow, writes)
         self._pass_failures = PassFailures(context, writes)
         self._models = Models(context, self._leaves)
-        self._scaled: set[Pass] = set()
+        self._open: dict[LivePass | None, _OpenPass] = {}
         failures = OpFailures(context, self._flow, self._review.add_failure)
         self._inspector = OpInspector(
             context, self._leaves, self._flow, self._gradients, failures, self._models
@@ -80,40 +94,69 @@ class Collector:
                             self._leaves.pass_begins(state, tensor)
             tags = (self._context.tags.of(root) for root in live.call.roots)
             roots = [tag for tag in tags if tag is not None]
-            if run.parent in self._scaled or any(tag.marks and tag.marks.scaled for tag in roots):
-                self._scaled.add(run)
+            is_scaled = any(tag.marks and tag.marks.scaled for tag in roots)
+            if parent := self._open.get(live.parent):
+                is_scaled |= parent.is_scaled
             edges = EdgeWatcher(self._context, live)
+        self._open[live] = _OpenPass(described, run, states, roots, edges, is_scaled)
 
         def ended() -> None:
             with without_torch_function():
-                self._pass_ended(described, run, states, roots, edges)
+                self._pass_ended(self._open.pop(live))
 
         return edges, AtEnd(ended)
 
-    def _pass_ended(
-        self,
-        described: DescribedPass,
-        run: Pass,
-        states: dict[int, LeafState],
-        roots: list[Tag],
-        edges: EdgeWatcher,
-    ) -> None:
-        context, graph = self._context, described.live.graph
-        is_scaled = run in self._scaled
-        self._scaled.discard(run)
-        if is_being_transformed():
-            return
+    def facts_so_far(
+        self, live: LivePass, trail: Trail | None, has_ended: bool, error: Exception | None
+    ) -> PassFacts | None:
+        """Of a pass whose record is not filled in yet, with the trail's measurements instead."""
+        opened = self._open.get(live)
+        if opened is None:
+            return None
+        columns, sent = opened.run.columns, {}
+        if trail is not None:
+            ran: list[bool | None] = [began is not None for began in trail.began]
+            columns = replace(columns, grad_norm=trail.norms[:], start_ns=trail.began[:], ran=ran)
+            sent = trail.delivered(opened.edges.results if has_ended else set())
+        run = replace(opened.run, columns=columns, error=describe_error(error) if error else None)
+        with without_torch_function():
+            return self._facts(replace(opened, run=run), sent)
+
+    def foresee(self, facts: PassFacts) -> Blame | None:
+        with self._lock:
+            return self._review.health.foresee(facts)
+
+    def keep(self, live: LivePass, facts: PassFacts, blame: Blame) -> list[Finding]:
+        """Puts it among the findings. Returns those that stand in for it, as its causes."""
+        with self._lock:
+            self._open[live].edges.confirmed = facts.sent
+            self._review.health.keep(blame)
+            found = self.findings_so_far(frozenset())
+        if any(finding.kind == blame.finding.kind for finding in found):
+            return []
+        return [finding for finding in found if finding.kind in ("stale-grad", "exploding-grad")]
+
+    def _facts(self, opened: _OpenPass, sent: dict[tuple[int, int], float]) -> PassFacts:
+        edges = opened.edges
         facts = PassFacts(
-            run,
-            {index: state.facts for index, state in states.items()},
-            sent=edges.sent(),
+            opened.run,
+            {index: state.facts for index, state in opened.states.items()},
+            sent=sent,
             steep=edges.steep,
             withheld=edges.withheld,
             definitions=edges.definitions,
-            scaled=is_scaled,
-            updated_at=context.updated_at,
+            scaled=opened.is_scaled,
+            updated_at=self._context.updated_at,
         )
-        self._read_loss(facts, described, roots)
+        self._read_loss(facts, opened.described, opened.roots)
+        return facts
+
+    def _pass_ended(self, opened: _OpenPass) -> None:
+        described, run, states = opened.described, opened.run, opened.states
+        context, graph = self._context, described.live.graph
+        if is_being_transformed():
+            return
+        facts = self._facts(opened, opened.edges.sent())
         with self._lock:
             if run.status == "completed":
                 self._credit(facts, states, graph.leaves)

@@ -22,6 +22,10 @@ class EdgeWatcher(PassWatcher):
         self.steep: frozenset[int] = frozenset()
         self._measured: set[tuple[int, int]] = set()
         self._sent: list[tuple[tuple[int, int], Norm]] = []
+        self.results: set[int] = set()
+        """The nodes whose incoming gradients `autograd.grad` returns."""
+        self.confirmed: dict[tuple[int, int], float] = {}
+        """Edges that were measured elsewhere."""
         self._fed: set[int] = set()
         samples = dict(zip(graph.names, graph.nodes, strict=True))
         custom = {name for name, node in samples.items() if is_custom(node)}
@@ -51,6 +55,7 @@ class EdgeWatcher(PassWatcher):
             ends = {graph.index.get(input_node(tensor)) for tensor in live.call.inputs}
             ids = {id(tensor) for tensor in live.call.inputs}
             ends.update(index for index, leaf in graph.leaves.items() if id(leaf) in ids)
+            self.results = {index for index in ends if index is not None}
             self._measured.update(edge for edge in graph.edges if edge[1] in ends)
 
     def _node_begins(self, index: int, gradients: Gradients) -> None:
@@ -76,4 +81,4 @@ class EdgeWatcher(PassWatcher):
         for (edge, _), number in zip(self._sent, numbers, strict=True):
             totals[edge] = totals.get(edge, 0.0) + number
         self._sent.clear()
-        return totals
+        return totals | self.confirmed
