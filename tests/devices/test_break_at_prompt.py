@@ -135,7 +135,8 @@ finally:
     talk = Dialogue(kernel, cell, *commands, what="Sin")
     assert all("moves by nodes" in talk.said[command] for command in refused)
     assert "only the prompt's copy" in talk.said["!step = 4"]
-    assert kernel.eval("(returned, trace.notices)") == ((3, True, None), [])
+    assert kernel.eval("returned") == (3, True, None)
+    assert "Could not" not in kernel.eval("str(trace.notices)")
 
 
 def test_a_nan_from_the_forward_is_blamed_on_its_op_and_survives_q(place):

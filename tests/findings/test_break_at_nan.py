@@ -139,6 +139,12 @@ def test_other_kinds_of_pass(call, answer):
         assert prompt.outcome.variables["a"].grad is None
 
 
+def test_any_stop_keeps_the_finding_about_a_nan_loss():
+    source = f"{TWO}y = a.log()\ndef stop(_): raise KeyboardInterrupt\ny.register_hook(stop)\n"
+    outcome = run(f"{source}y.sum().backward()", endings=KeyboardInterrupt)
+    assert places(outcome.trace.findings) == [("nonfinite-forward", 2)]
+
+
 def test_a_nan_that_the_pass_was_given_pauses():
     (heading,) = Prompt(f"{TWO}(a * 2).backward(torch.full((2,), math.nan))").headings
     assert heading.startswith("NaN or Inf was in the gradient that this pass started from")

@@ -98,6 +98,9 @@ class GradientHealth:
         if self._nonfinite is None and anomalous_node(facts) is not None:
             blame = _blame(facts, Paths(facts))
             self._nonfinite = blame.finding if blame else None
+        elif self._nonfinite is None and facts.run.status == "interrupted" and not facts.scaled:
+            if found := nonfinite_forward(facts):
+                self.keep(Blame(found))
 
     def foresee(self, facts: PassFacts) -> Blame | None:
         """What there is to report of a pass that is still running. It changes nothing."""
