@@ -95,12 +95,14 @@ class GradientHealth:
             self._nonfinite = found
 
     def add_failed(self, facts: PassFacts) -> None:
-        if self._nonfinite is None and anomalous_node(facts) is not None:
+        if self._nonfinite is not None:
+            return
+        was_stopped = facts.run.status == "interrupted"
+        if anomalous_node(facts) is not None:
             blame = _blame(facts, Paths(facts))
             self._nonfinite = blame.finding if blame else None
-        elif self._nonfinite is None and facts.run.status == "interrupted" and not facts.scaled:
-            if found := nonfinite_forward(facts):
-                self.keep(Blame(found))
+        elif was_stopped and not facts.scaled and (found := nonfinite_forward(facts)):
+            self.keep(Blame(found))
 
     def foresee(self, facts: PassFacts) -> Blame | None:
         """What there is to report of a pass that is still running. It changes nothing."""
