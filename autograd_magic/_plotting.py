@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ._analysis.folding import Folding
 from ._model import Pass, TraceData
 from ._render.boxes import main_pass, pass_at
+from ._render.legible import legible
 from ._render.summary import NO_BACKWARD
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ class Plots:
     """
 
     def __init__(self, trace: TraceData) -> None:
-        self._trace = trace
+        self._trace = legible(trace)
 
     def graph(self, ax: Axes | None = None, *, pass_index: int | None = None) -> Axes | FigureBase:
         """The graph, folded by module."""

@@ -8,6 +8,7 @@ from ._model import TraceData
 from ._model.files import read_trace, write_atomically
 from ._plotting import Plots
 from ._render.exports import exporter_for
+from ._render.legible import legible
 from ._render.summary import headline
 from ._render.table import as_dataframe
 from ._render.text import as_text
@@ -40,7 +41,7 @@ class Trace(TraceData):
         return as_dataframe(self)
 
     def __repr__(self) -> str:
-        return f"<Trace: {headline(self, measured=False)}>"
+        return f"<Trace: {headline(legible(self), measured=False)}>"
 
     def __str__(self) -> str:
         return as_text(self)

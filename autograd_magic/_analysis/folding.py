@@ -9,7 +9,7 @@ from itertools import count
 from .._model import Pass
 from .groups import Arranger, Group, Item
 from .hosts import find_hosts
-from .module_paths import nesting_paths
+from .module_paths import common_start, nesting_paths
 from .ops import LEAF, node_name
 from .order import flow_order
 
@@ -37,8 +37,9 @@ class Folding:
         levels: list[list[Item]] = [[]]
 
         def leave_until_inside(target: list[str]) -> None:
-            while path != target[: len(path)]:
-                finished = arranger.module(".".join(path), levels.pop())
+            inside = path == target[: len(path)]
+            for _ in range(0 if inside else len(path) - len(common_start(path, target))):
+                finished = arranger.module(path, levels.pop())
                 levels[-1].append(finished)
                 path.pop()
 

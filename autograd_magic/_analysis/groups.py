@@ -67,9 +67,11 @@ class Arranger:
         self._modules_on = Counter(line for line, _ in pairs)
         self._stems = {path: _without_numbers(path) for path in set(columns.module)}
 
-    def module(self, path: str, items: list[Item]) -> Item:
+    def module(self, parts: list[str], items: list[Item]) -> Item:
         """One call of a module. With a single thing in it, that thing stands for it."""
-        spelling = self._spell(items)
+        if len(items) == 1:
+            return items[0]
+        path, spelling = ".".join(parts), self._spell(items)
         children = self.arrange(items)
         item = children[0] if len(children) == 1 else Group("module", "", children)
         if isinstance(item, Group) and item.module is None:

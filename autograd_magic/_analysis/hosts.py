@@ -1,5 +1,7 @@
 """Hangs views, copies and parameters on the op that they belong to."""
 
+from functools import cache
+
 from .._model import Pass
 from .ops import LEAF, is_view_or_copy
 from .order import neighbours
@@ -13,13 +15,14 @@ def find_hosts(run: Pass, order: list[int]) -> list[int]:
     position = {index: at for at, index in enumerate(order)}
     hosts = list(range(len(names)))
     in_sight = {*run.roots, run.stopped_at}
+    device_of = cache(lambda index: run.nodes[index].device)
 
     def likeness(index: int, other: int) -> tuple[bool, bool]:
         return modules[index] == modules[other], lines[index] == lines[other]
 
     def crosses_devices(index: int) -> bool:
         ends = [index, *receivers[index]]
-        return "Copy" in names[index] and len({run.nodes[end].device for end in ends}) > 1
+        return "Copy" in names[index] and len({device_of(end) for end in ends}) > 1
 
     for index in order:
         if index in in_sight or not senders[index]:

@@ -1,5 +1,6 @@
 """Reads values out of untrusted JSON, and names the place of any that is wrong."""
 
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -23,7 +24,7 @@ class BadValue(TraceFileError):
 
 
 def unexpected(value: object, expected: str) -> BadValue:
-    return BadValue(f"should be {expected}, but is {value!r:.40}")
+    return BadValue(f"should be {expected}, but is {reprlib.repr(value):.40}")
 
 
 def _exactly(kind: type[Value], description: str) -> Reader[Value]:
@@ -45,13 +46,24 @@ def integer(value: Any) -> int:
     # Some JSON tools write every number with a decimal point.
     if type(value) is not int and not (type(value) is float and value.is_integer()):
         raise unexpected(value, "a whole number")
+    if not -(2**63) <= value < 2**63:
+        raise unexpected(value, "a whole number that fits in 64 bits")
     return int(value)
 
 
 def number(value: Any) -> float:
     if type(value) not in (int, float) and value not in ("nan", "inf", "-inf"):
         raise unexpected(value, "a number")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise unexpected(value, "a number that fits in 64 bits") from None
+
+
+def norm(value: Any) -> float:
+    if (size := number(value)) < 0:
+        raise unexpected(value, "zero or more")
+    return size
 
 
 def optional(read: Reader[Value]) -> Reader[Value | None]:
@@ -99,7 +111,7 @@ def field(value: Any, name: str, read: Reader[Value]) -> Value:
             raise BadValue("is missing")
         return read(members[name])
     except BadValue as error:
-        raise error.inside(f".{name}") from None
+        raise error.inside(f".{name:.80}") from None
 
 
 def dict_of(read: Reader[Value]) -> Reader[dict[str, Value]]:

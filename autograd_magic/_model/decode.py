@@ -9,6 +9,7 @@ from .checked import (
     field,
     integer,
     list_of,
+    norm,
     number,
     one_of,
     optional,
@@ -29,7 +30,7 @@ def _tuple_of(read: Reader[Any]) -> Reader[tuple[Any, ...]]:
     return lambda value: tuple(read_list(value))
 
 
-_thread = record(
+read_thread = record(
     Thread, native_id=integer, name=text, role=one_of(get_args(Role)), device=optional(text)
 )
 _location = record(Location, file=text, line=integer, text=optional(text), cell=optional(integer))
@@ -40,13 +41,13 @@ _dropped = record(
     DroppedPasses,
     **dict.fromkeys(("first", "last", "count", "unfinished", "nonfinite", "nodes"), integer),
     **dict.fromkeys(("start_ns", "end_ns", "duration_ns"), integer),
-    **dict.fromkeys(("least_grad_norm", "greatest_grad_norm"), optional(number)),
+    **dict.fromkeys(("least_grad_norm", "greatest_grad_norm"), optional(norm)),
 )
 
 
 class _Decoder:
     def __init__(self, document: Any) -> None:
-        self.threads = field(document, "threads", list_of(_thread))
+        self.threads = field(document, "threads", list_of(read_thread))
         self.thread = row_of(self.threads)
         self.location = row_of(field(document, "locations", list_of(_location)))
         self.spec = row_of(field(document, "specs", list_of(_spec)))
@@ -67,7 +68,7 @@ class _Decoder:
             "module": self.string,
             "parameter": self.string,
             "region": self.string,
-            "grad_norm": number,
+            "grad_norm": norm,
             "saved_bytes": integer,
             "grad_values": list_of(optional(list_of(number))),
             "saved_values": dict_of(list_of(number)),

@@ -21,9 +21,15 @@ class Table(Generic[Item]):
 
     def __init__(self) -> None:
         self.rows: dict[Item, int] = {}
+        self._seen: dict[int, tuple[int, Item]] = {}
+        """By identity, since hashing a record is slow. Holding the item keeps its id its own."""
 
     def __call__(self, item: Item | None) -> int | None:
-        return None if item is None else self.rows.setdefault(item, len(self.rows))
+        if item is None:
+            return None
+        if (seen := self._seen.get(id(item))) is None:
+            seen = self._seen[id(item)] = self.rows.setdefault(item, len(self.rows)), item
+        return seen[0]
 
 
 def _number(value: float | None) -> float | str | None:
@@ -139,7 +145,7 @@ def encode(trace: TraceData) -> Json:
         "threads": [asdict(thread) for thread in encoder.threads.rows],
         "locations": [asdict(location) for location in encoder.locations.rows],
         "specs": [
-            {**vars(spec), "shape": None if spec.shape is None else list(spec.shape)}
+            {**asdict(spec), "shape": None if spec.shape is None else list(spec.shape)}
             for spec in encoder.specs.rows
         ],
         "strings": list(encoder.strings.rows),

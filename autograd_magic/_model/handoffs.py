@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 from .records import Thread
@@ -48,7 +49,7 @@ def _gap(earlier: int | None, later: int | None) -> int | None:
 
 
 def _calls(run: Pass) -> Iterator[Handoff]:
-    for root in (run.nodes[index] for index in run.roots):
+    for root in (run.nodes[index] for index in dict.fromkeys(run.roots)):
         if root.thread not in (None, run.thread):
             assert root.thread is not None
             yield Handoff(
@@ -72,11 +73,11 @@ def _gradients(run: Pass) -> list[Handoff]:
         if sender and receiver and sender != receiver:
             crossings[source, target, slot] = sender, receiver
 
-    handoffs = []
+    handoffs, device_of = [], cache(lambda index: run.nodes[index].device)
     for (source, target, slot), (sender, receiver) in crossings.items():
         giver, taker = run.nodes[source], run.nodes[target]
         spec = taker.gradients[slot] if taker.gradients else None
-        nbytes = spec.nbytes if spec and spec.device != giver.device else None
+        nbytes = spec.nbytes if spec and spec.device != device_of(source) else None
         wait_ns = _gap(ready_ns.get(target), taker.start_ns)
         handoffs.append(Handoff("gradient", sender, receiver, giver, taker, wait_ns, nbytes))
     return sorted(handoffs, key=lambda handoff: (handoff.to_node and handoff.to_node.start_ns) or 0)

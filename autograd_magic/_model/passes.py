@@ -12,6 +12,7 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from .handoffs import Handoff, find_handoffs
 from .records import Location, TensorSpec, Thread
+from .text import legible_name
 
 Status = Literal["completed", "failed", "interrupted", "crashed"]
 Value = TypeVar("Value")
@@ -110,7 +111,7 @@ class Node:
     def __repr__(self) -> str:
         line = self.location and f"line {self.location.line}"
         details = [part for part in (self.parameter or self.module, line) if part]
-        return f"<Node {', '.join([self.name, *details])}>"
+        return f"<Node {', '.join(map(legible_name, [self.name, *details]))}>"
 
 
 class _Nodes(Sequence[Node]):

@@ -1,9 +1,11 @@
 """The small values that a trace is made of. `None` always means "not measured"."""
 
-import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import Literal
+
+from .text import legible_name
 
 Role = Literal[
     "main", "python", "autograd device", "reentrant pool", "intra-op pool", "kernel", "unknown"
@@ -25,7 +27,7 @@ class Location:
     def __str__(self) -> str:
         # PureWindowsPath splits on both separators, and a trace may come from either system.
         where = PureWindowsPath(self.file).name if self.cell is None else f"In[{self.cell}]"
-        return f"{where}, line {self.line}"
+        return f"{legible_name(where)}, line {self.line}"
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,16 @@ class TensorSpec:
     device: str
     item_bytes: int
 
-    @property
+    @cached_property
     def nbytes(self) -> int | None:
-        """The size of a dense tensor of this shape."""
-        return None if self.shape is None else math.prod(self.shape) * self.item_bytes
+        """The size of a dense tensor of this shape, if there can be one."""
+        if self.shape is None:
+            return None
+        nbytes = 0 if 0 in self.shape else self.item_bytes
+        for size in self.shape:
+            if not 0 <= (nbytes := nbytes * size) < 2**63:
+                return None
+        return nbytes
 
 
 @dataclass(frozen=True)

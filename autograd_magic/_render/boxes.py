@@ -67,11 +67,8 @@ def flat_graph(folding: Folding) -> tuple[list[Box], list[Arrow]]:
         ends = box_of[source], box_of[target]
         to_shared_parameter = not folding.is_tiny and run.columns.name[target] == LEAF
         if ends[0] != ends[1] and ends not in arrows and not to_shared_parameter:
-            shapes = run.nodes[target].shapes
             threads = {run.columns.thread[source], run.columns.thread[target]} - {None}
-            arrows[ends] = Arrow(
-                *ends, words.shape(shapes[slot] if shapes else None), len(threads) > 1
-            )
+            arrows[ends] = Arrow(*ends, words.edge_shape(run, target, slot), len(threads) > 1)
     return [_box(folding, *entry) for entry in members.items()], list(arrows.values())
 
 

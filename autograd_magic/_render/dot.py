@@ -2,21 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
+from textwrap import wrap
 
 from .._analysis.gaps import gaps
 from .._analysis.ops import node_name
 from .._model import Node, Pass, TraceData
 from . import summary, words
 
+_MOST_GAPS = 100
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+
 
 def _quoted(*lines: str | None) -> str:
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n", "\r": ""})
-    return '"' + "\\n".join(line.translate(escapes) for line in lines if line) + '"'
+    short = (words.shortened(line, words.MOST_FOR_EACH_NODE) for line in lines if line)
+    return '"' + "\\n".join(line.translate(_ESCAPES) for line in short) + '"'
 
 
 def as_dot(trace: TraceData) -> str:
     numbers = {run: number for number, run in enumerate(trace.passes)}
-    title = _quoted(summary.headline(trace, measured=True), *map(summary.gap_label, gaps(trace)))
+    headline = wrap(summary.headline(trace, measured=True), words.MOST_FOR_EACH_NODE)
+    title = _quoted(*headline, *map(summary.gap_label, gaps(trace)[:_MOST_GAPS]))
     lines = [
         "digraph backward {",
         f"label={title}; labelloc=t; fontname=Helvetica;",
@@ -27,7 +33,8 @@ def as_dot(trace: TraceData) -> str:
         lines += _one_pass(run, f"p{number}", trace)
         if run.parent is not None and run.parent_node is not None:
             caller = f"p{numbers[run.parent]}n{run.parent_node}"
-            lines += [f"{caller} -> p{number}n{root} [style=dashed];" for root in run.roots]
+            roots = dict.fromkeys(run.roots)
+            lines += [f"{caller} -> p{number}n{root} [style=dashed];" for root in roots]
     return "\n".join([*lines, "}\n"])
 
 
@@ -47,10 +54,13 @@ def _one_pass(run: Pass, prefix: str, trace: TraceData) -> Iterator[str]:
         yield f"subgraph cluster_{prefix}m{number} {{ label={_quoted(module)}; color=gray;"
         yield from [*nodes, "}"]
     yield "}"
-    for (source, target), slot in zip(run.edges, run.edge_slots, strict=True):
-        shapes = run.nodes[target].shapes
-        label = _quoted(words.shape(shapes[slot] if shapes else None))
-        yield f"{prefix}n{source} -> {prefix}n{target} [label={label}];"
+
+    @cache  # One op can use one tensor a million times.
+    def arrow(edge: tuple[int, int], slot: int) -> str:
+        label = _quoted(words.edge_shape(run, edge[1], slot))
+        return f"{prefix}n{edge[0]} -> {prefix}n{edge[1]} [label={label}];"
+
+    yield from map(arrow, run.edges, run.edge_slots)
 
 
 def _label(node: Node, trace: TraceData) -> str:

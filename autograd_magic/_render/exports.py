@@ -9,6 +9,7 @@ from .._model import TraceData
 from .._model.files import to_gzipped_json, to_json
 from .boxes import main_pass
 from .dot import as_dot
+from .legible import legible
 from .markdown import as_markdown
 from .output import standalone_page
 from .perfetto import as_perfetto
@@ -18,7 +19,7 @@ Exporter = Callable[[TraceData], bytes]
 
 
 def _utf8(write: Callable[[TraceData], str]) -> Exporter:
-    return lambda trace: write(trace).encode(errors="replace")
+    return lambda trace: write(legible(trace)).encode()
 
 
 def _graph_picture(file_format: str, trace: TraceData) -> bytes:
@@ -27,7 +28,7 @@ def _graph_picture(file_format: str, trace: TraceData) -> bytes:
 
     if not trace.passes:
         return rendered(lambda: say(new_axes(6, 1), NO_BACKWARD), file_format)
-    return rendered(lambda: draw_graph(Folding(main_pass(trace))), file_format, dpi=200)
+    return rendered(lambda: draw_graph(Folding(main_pass(legible(trace)))), file_format, dpi=200)
 
 
 _EXPORTERS: dict[str, Exporter] = {

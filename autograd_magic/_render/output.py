@@ -57,7 +57,7 @@ def viewer_html(content: dict[str, Any], fallback: str) -> str:
 
 def notebook_output(trace: TraceData, view: str | None) -> dict[str, Any]:
     documents = Documents(trace)
-    fallback, text = fallback_html(documents, view), as_text(trace, view=view)
+    fallback, text = fallback_html(documents, view), as_text(documents.trace, view=view)
     if not trace.passes and not trace.findings:
         return {"text/html": fallback, "text/plain": text}
     content = payload(documents, view, _MOST_PAYLOAD_BYTES)
@@ -68,4 +68,4 @@ def notebook_output(trace: TraceData, view: str | None) -> dict[str, Any]:
 def standalone_page(trace: TraceData) -> str:
     documents = Documents(trace)
     body = viewer_html(payload(documents, None, None), fallback_html(documents, None))
-    return _PAGE.format(title=escape(headline(trace, measured=False)), body=body)
+    return _PAGE.format(title=escape(headline(documents.trace, measured=False)), body=body)

@@ -26,7 +26,8 @@ def as_perfetto(trace: TraceData) -> str:
     for run in trace.passes:
         events += [*_slices(run, trace), *_flows(run, flow_ids)]
     events += _gaps(trace)
-    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}, allow_nan=False) + "\n"
+    document = {"traceEvents": events, "displayTimeUnit": "ns"}
+    return json.dumps(document, allow_nan=False, ensure_ascii=False) + "\n"
 
 
 def _event(kind: str, name: str, thread: Thread, time_ns: int, **more: Any) -> Event:
@@ -46,7 +47,8 @@ def _slices(run: Pass, trace: TraceData) -> Iterator[Event]:
     for node in run.nodes:
         if node.thread is not None and node.start_ns is not None:
             start, end = node.start_ns, node.end_ns or last
-            yield _slice("node", node_name(node.name), node.thread, start, end, _about(node, trace))
+            name = _short(node_name(node.name))
+            yield _slice("node", name, node.thread, start, end, _about(node, trace))
     if run.status != "completed":
         yield _event("i", run.status, run.thread, last, s="p")
 
@@ -59,20 +61,26 @@ def _gaps(trace: TraceData) -> Iterator[Event]:
         yield {"ph": "e", "ts": gap.end_ns / 1000, **track}
 
 
+def _short(text: str) -> str:
+    return words.shortened(text, words.MOST_FOR_EACH_NODE)
+
+
 def _about(node: Node, trace: TraceData) -> Event:
-    return {
+    shapes = node.shapes
+    about = {
         "index": node.index,
         "module": node.module,
         "parameter": node.parameter,
         "line": node.location and words.place(node.location, trace),
         "code": node.location and node.location.text,
         "device": node.device and words.device(node.device),
-        "shapes": node.shapes and ", ".join(map(words.shape, node.shapes)),
+        "shapes": shapes and ", ".join(map(words.shape, shapes[: words.MOST_FOR_EACH_NODE])),
         "host_ns": node.duration_ns,
         "device_ns": node.device_ns,
         "grad_norm": None if node.grad_norm is None else f"{node.grad_norm:.6g}",
         "saved_bytes": node.saved_bytes,
     }
+    return {key: _short(it) if isinstance(it, str) else it for key, it in about.items()}
 
 
 def _flows(run: Pass, flow_ids: Iterator[int]) -> Iterator[Event]:

@@ -60,7 +60,7 @@ def _finding(finding: Finding, trace: TraceData) -> str:
     title = f"<b>{escape(finding.severity.capitalize())}: {escape(finding.kind)}</b>"
     lines = [
         title + (f" at {_line(finding.location, trace)}" if finding.location else ""),
-        _prose(words.without_paths(finding.message, trace)),
+        _prose(finding.message),
         *(f"{escape(label)}: {_line(at, trace)}" for label, at in finding.related.items()),
         f"<b>Fix:</b> {_prose(finding.fix)}",
     ]

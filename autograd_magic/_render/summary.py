@@ -10,6 +10,9 @@ NO_BACKWARD = "No backward pass ran, so there is no graph to show."
 SEE_ALL = 'For all of it, add --save trace.html to the magic, or call trace.save("trace.html").'
 NOT_RECORDED = "This pass's graph was not recorded."
 
+_MOST_SEARCHED = 20
+"""A finding that quotes an error comes among the first."""
+
 
 def devices_of(passes: list[Pass]) -> list[str]:
     distinct = {specs for run in passes for specs in tally(run.columns.gradients) if specs}
@@ -36,7 +39,7 @@ def headline(trace: TraceData, *, measured: bool) -> str:
     if measured:
         parts += [*_costs(passes), words.counted(len(threads_of(passes)), "thread")]
     if devices := devices_of(passes):
-        parts.append(", ".join(map(words.device, devices)))
+        parts.append(words.shortened(", ".join(map(words.device, devices)), 400))
     if rank := trace.environment.get("rank"):
         parts.append(f"rank {rank}")
     return " · ".join(parts)
@@ -85,25 +88,23 @@ def outcome(run: Pass, trace: TraceData) -> str | None:
         relation = "at" if run.status == "interrupted" else "in"
         sentence += f" {relation} {words.node_label(run.nodes[run.stopped_at], trace)}"
     error = (run.error or "").removeprefix("KeyboardInterrupt").removeprefix(": ")
-    if not error or any(error in finding.message for finding in trace.findings):
+    if not error or any(error in finding.message for finding in trace.findings[:_MOST_SEARCHED]):
         return sentence + "."
     if run.status == "interrupted":
         # The account of a stop names its node, and says what became of the gradients: keep it all.
         return f"Interrupted. {' '.join(error.split())}"
-    return f"{sentence}: {_first_line(error, trace)}"
+    return f"{sentence}: {_first_line(error)}"
 
 
-def _first_line(error: str, trace: TraceData) -> str:
-    return words.shortened(
-        words.without_paths(error, trace).partition("\n")[0].partition(" Hint:")[0], 400
-    )
+def _first_line(error: str) -> str:
+    return words.shortened(error.partition("\n")[0].partition(" Hint:")[0], 400)
 
 
 def remarks(trace: TraceData) -> list[str]:
     """What a reader must know to judge the rest."""
-    notes = [words.without_paths(notice, trace) for notice in trace.notices]
+    notes = list(trace.notices)
     if trace.error and all(run.status == "completed" for run in trace.passes):
-        notes.insert(0, f"The code ended early with {_first_line(trace.error, trace)}")
+        notes.insert(0, f"The code ended early with {_first_line(trace.error)}")
     elif not trace.passes:
         notes.append("Include the call of backward() or torch.autograd.grad() in the traced code.")
     if trace.light and trace.passes:

@@ -1,14 +1,19 @@
 """Every node of a trace as a pandas DataFrame."""
 
+from functools import cache
 from typing import Any
 
 from .._model import TraceData
 
+_INDEXES = ("pass_index", "pass_number", "node")
 _AS_RECORDED = (
     "name", "ran", "module", "parameter", "region", "start_ns", "end_ns", "duration_ns",
     "device_ns", "grad_norm", "saved_bytes", "device", "shapes", "dtypes",
 )  # fmt: skip
 _WHOLE_NUMBERS = ("start_ns", "end_ns", "duration_ns", "device_ns", "saved_bytes", "line")
+_TEXTS = ("name", "module", "parameter", "region", "device", "thread", "file", "code")
+_MOST_COPIED = 1000
+"""pandas' own type for text may copy a string into every row that shares it."""
 
 
 def as_dataframe(trace: TraceData) -> Any:
@@ -16,6 +21,14 @@ def as_dataframe(trace: TraceData) -> Any:
         import pandas as pd
     except ImportError:
         raise ImportError("to_dataframe() needs pandas: run `pip install pandas`.") from None
+
+    lengths = [0]
+
+    @cache
+    def encodable(text: str | None) -> str | None:
+        """Neither Arrow nor a kernel's messages can hold a lone surrogate."""
+        lengths.append(len(text or ""))
+        return text and text.encode(errors="backslashreplace").decode()
 
     rows = [
         (
@@ -29,8 +42,12 @@ def as_dataframe(trace: TraceData) -> Any:
         for index, run in enumerate(trace.passes)
         for node in run.nodes
     ]
-    names = ["pass_index", "pass_number", "node", *_AS_RECORDED, "thread", "file", "line", "code"]
-    frame = pd.DataFrame(rows, columns=names)
+    names = [*_INDEXES, *_AS_RECORDED, "thread", "file", "line", "code"]
+    frame = pd.DataFrame(rows, columns=names, dtype=object)
+    for name in _TEXTS:
+        frame[name] = pd.Series(list(map(encodable, frame[name])), dtype=object)
+    inferred = [*_INDEXES, *(_TEXTS if max(lengths) <= _MOST_COPIED else ())]
+    frame[inferred] = frame[inferred].infer_objects()
     # pandas writes both as NaN, and a NaN gradient must not be taken for an unmeasured one.
     frame["grad_is_nan"] = [
         None if norm is None else norm != norm

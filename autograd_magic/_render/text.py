@@ -12,6 +12,7 @@ from .._analysis.thread_story import explain_threads
 from .._analysis.totals import line_totals
 from .._model import Finding, Location, Pass, TraceData
 from . import summary, words
+from .legible import legible
 
 _MOST_PASSES = 12
 _MOST_LISTED = 8
@@ -19,6 +20,7 @@ _MOST_LISTED = 8
 
 def as_text(trace: TraceData, *, view: str | None = None, measured: bool = False) -> str:
     """With `measured` it has times, which differ from run to run."""
+    trace = legible(trace)
     sections = [
         [summary.headline(trace, measured=measured)],
         *(list(_finding(finding, trace)) for finding in trace.findings),
@@ -38,7 +40,7 @@ def _quoted(location: Location | None, trace: TraceData) -> str:
 def _finding(finding: Finding, trace: TraceData) -> Iterator[str]:
     where = f" at {_quoted(finding.location, trace)}" if finding.location else ""
     yield f"{finding.severity.capitalize()} [{finding.kind}]{where}"
-    yield f"  {words.without_paths(finding.message, trace)}"
+    yield f"  {finding.message}"
     for label, location in finding.related.items():
         yield f"  {label}: {_quoted(location, trace)}"
     yield f"  Fix: {finding.fix}"

@@ -3,6 +3,7 @@
 from html import escape
 
 from .._model.process import ProcessSnapshot, ThreadStatus
+from .._model.text import legible_name
 
 _HEADINGS = ("Id", "Name", "OS name", "Role", "CPU time", "Debugger", "In the last trace")
 _CELL = 'style="text-align:left;padding:2px 10px 2px 0"'
@@ -18,8 +19,8 @@ def _role(thread: ThreadStatus) -> str:
 def _row(thread: ThreadStatus, has_ended: bool = False) -> tuple[str, ...]:
     return (
         str(thread.native_id),
-        thread.name + (" (ended)" if has_ended else ""),
-        thread.os_name or "unknown",
+        legible_name(thread.name) + (" (ended)" if has_ended else ""),
+        legible_name(thread.os_name or "unknown"),
         _role(thread),
         "unknown" if thread.cpu_seconds is None else f"{thread.cpu_seconds:.2f} s",
         {True: "traces it", False: "no", None: "unknown"}[thread.debugged],
@@ -35,10 +36,15 @@ def _rows(snapshot: ProcessSnapshot) -> tuple[list[tuple[str, ...]], list[tuple[
 
 
 def _remarks(snapshot: ProcessSnapshot) -> list[str]:
-    parts = [(f"Thread {t.name} ({t.native_id})", t.holds_up_exit) for t in snapshot.threads]
-    parts += [(f"Process {c.name} ({c.pid})", c.holds_up_exit) for c in snapshot.children]
+    parts = [
+        (f"Thread {legible_name(t.name)} ({t.native_id})", t.holds_up_exit)
+        for t in snapshot.threads
+    ]
+    parts += [
+        (f"Process {legible_name(c.name)} ({c.pid})", c.holds_up_exit) for c in snapshot.children
+    ]
     blockers = [f"{who} would hold up exit: {reason}." for who, reason in parts if reason]
-    others = [f"{c.name} ({c.pid})" for c in snapshot.children if not c.holds_up_exit]
+    others = [f"{legible_name(c.name)} ({c.pid})" for c in snapshot.children if not c.holds_up_exit]
     return [
         *(blockers or ["Nothing would hold up exit."]),
         *([f"Other child processes: {', '.join(others)}."] if others else []),

@@ -4,11 +4,16 @@ from collections import Counter
 from pathlib import PureWindowsPath
 
 from .._analysis.ops import node_name
-from .._model import Location, Node, Thread, TraceData
+from .._model import Location, Node, Pass, Thread, TraceData
 from .._model.words import counted as counted
 
 UNKNOWN = "unknown"
 TIMES = "\N{MULTIPLICATION SIGN}"
+MOST_FOR_EACH_NODE = 160
+"""The length of a text that an export repeats for every node."""
+
+_MOST_DIMENSIONS = 16
+_MOST_COMMON_PARTS = 16
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:
@@ -28,7 +33,16 @@ def size(nbytes: float | None) -> str:
 
 
 def shape(sizes: tuple[int, ...] | None) -> str:
-    return UNKNOWN if sizes is None else TIMES.join(map(str, sizes)) or "scalar"
+    if sizes is None:
+        return UNKNOWN
+    more = ["…"] if len(sizes) > _MOST_DIMENSIONS else []
+    return TIMES.join([*map(str, sizes[:_MOST_DIMENSIONS]), *more]) or "scalar"
+
+
+def edge_shape(run: Pass, target: int, slot: int) -> str:
+    specs = run.columns.gradients[target]
+    spec = specs[slot] if specs else None
+    return shape(spec.shape if spec else None)
 
 
 def shortened(text: str, most: int) -> str:
@@ -44,7 +58,7 @@ def tail(path: str, most: int) -> str:
 
 def without_common_start(paths: list[str]) -> list[str]:
     """Drops the leading parts that nearly all of these dotted paths have, such as `model.`."""
-    while len(paths) > 2:
+    for _ in range(_MOST_COMMON_PARTS if len(paths) > 2 else 0):
         heads = Counter(path.partition(".")[0] + "." for path in paths if path.count(".") > 1)
         head, count = max(heads.items(), key=lambda entry: entry[1], default=("", 0))
         numbered = any(path.removeprefix(head)[:1].isdigit() for path in paths)
@@ -80,9 +94,3 @@ def node_label(node: Node, trace: TraceData) -> str:
     details = [node.parameter or node.module, place(node.location, trace) if node.location else ""]
     known = ", ".join(filter(None, details))
     return node_name(node.name) + (f" ({known})" if known else "")
-
-
-def without_paths(message: str, trace: TraceData) -> str:
-    for file in filter(None, trace.sources):
-        message = message.replace(file, file_name(file))
-    return message

@@ -1,10 +1,12 @@
 """Pushes a trace through everything that shows it."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 SUFFIXES = ("json", "json.gz", "html", "md", "svg", "png", "dot", "perfetto.json")
 PLOTS = ("graph", "timeline", "gradients", "memory")
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def as_a_kernel_sends(content):
@@ -13,9 +15,11 @@ def as_a_kernel_sends(content):
 
 
 def print_all(trace):
-    as_a_kernel_sends([str(trace), repr(trace), trace._repr_mimebundle_()])
+    texts = [str(trace), repr(trace), *(str(finding.location) for finding in trace.findings)]
     for run in trace.passes:
-        as_a_kernel_sends([repr(run), repr(run.nodes), repr(run.handoffs), repr(run.saved)])
+        texts += [repr(run), repr(run.nodes), repr(run.handoffs[:20]), repr((run.saved or [])[:20])]
+    as_a_kernel_sends([texts, trace._repr_mimebundle_()])
+    assert not CONTROL_CHARACTER.search("".join(texts))
 
 
 def open_widget(trace):

@@ -14,6 +14,7 @@ from ..._model import DroppedPasses, Finding, Pass, TraceData
 from ..._model.encode import Table
 from .. import summary, words
 from ..boxes import main_pass
+from ..legible import legible
 from .one_pass import pass_entry
 from .rows import Rows
 from .tables import Json, Tables, rounded, total_entry
@@ -38,7 +39,7 @@ class Documents:
     """Folds each pass once, however many budgets are tried."""
 
     def __init__(self, trace: TraceData) -> None:
-        self.trace = trace
+        self.trace = legible(trace)
         self.folding = cache(Folding)
 
     def main_folding(self) -> Folding | None:
@@ -130,7 +131,7 @@ class Documents:
             "kind": finding.kind,
             "severity": finding.severity,
             "location": tables.locations(finding.location),
-            "message": words.without_paths(finding.message, self.trace),
+            "message": finding.message,
             "fix": finding.fix,
             "related": [
                 {"label": label, "location": tables.locations(at)} for label, at in related

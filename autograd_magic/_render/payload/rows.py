@@ -1,6 +1,7 @@
 """A pass's nodes as the viewer's rows. In a folded summary, one row stands for a whole group."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from ..._analysis.folding import Folding
 from ..._analysis.groups import Group, Item
 from ..._analysis.ops import LEAF, node_name
 from ..._analysis.totals import known_sum
-from ..._model import NodeColumns, Pass
+from ..._model import NodeColumns, Pass, Thread
 from .tables import Json, Tables, differences, rounded
 
 
@@ -145,11 +146,12 @@ class Rows:
         columns = self.folding.run.columns
         spans: list[Json] = []
         for row, nodes in enumerate(self.members):
-            threads = {columns.thread[index] for index in nodes} if len(nodes) > 1 else set()
-            for thread in threads - {None} if len(threads) > 1 else ():
-                own = [index for index in nodes if columns.thread[index] == thread]
+            by_thread: dict[Thread | None, list[int]] = defaultdict(list)
+            for index in nodes if len(nodes) > 1 else ():
+                by_thread[columns.thread[index]].append(index)
+            for thread, own in by_thread.items() if len(by_thread) > 1 else ():
                 times = [t for i in own for t in (columns.start_ns[i], columns.end_ns[i]) if t]
-                if times:
+                if thread and times:
                     span = {"start": min(times), "end": max(times)}
                     spans.append({"row": row, "thread": tables.threads(thread), **span})
         return spans

@@ -22,7 +22,10 @@ class Tables:
 def rounded(value: Any) -> Any:
     """Numbers to five digits, also in lists and dictionaries. NaN and infinities become text."""
     if isinstance(value, float):
-        return float(f"{value:.5g}") if math.isfinite(value) else str(value)
+        if not math.isfinite(value):
+            return str(value)
+        short = float(f"{value:.5g}")
+        return short if math.isfinite(short) else value
     if isinstance(value, dict):
         return {name: rounded(item) for name, item in value.items()}
     return list(map(rounded, value)) if isinstance(value, list) else value

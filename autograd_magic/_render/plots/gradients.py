@@ -13,10 +13,14 @@ from ..summary import NOT_RECORDED
 from .canvas import BLUE, GREY, LITERAL, ORANGE, RED, legend_above, new_axes, say, tidy
 
 _MOST_LABELS = 30
+_LARGEST = 1e150
+"""The ticks of a wider log scale would overflow."""
 # A marker, a colour, and a height as a share of the axes.
 _OFF_SCALE = {
     "zero": ("v", ORANGE, 0.03),
     "NaN or Inf": ("X", RED, 0.97),
+    "under 1e-150": ("v", BLUE, 0.03),
+    "over 1e150": ("^", BLUE, 0.97),
     "None": ("s", GREY, 0.03),
     "not run": ("_", GREY, 0.03),
 }
@@ -27,6 +31,10 @@ def _state(leaf: Node) -> str:
         return "not run" if leaf.ran is False else "None"
     if not math.isfinite(leaf.grad_norm):
         return "NaN or Inf"
+    if leaf.grad_norm > _LARGEST:
+        return "over 1e150"
+    if 0 < leaf.grad_norm < 1 / _LARGEST:
+        return "under 1e-150"
     return "norm" if leaf.grad_norm else "zero"
 
 

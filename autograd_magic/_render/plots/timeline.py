@@ -40,10 +40,10 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
     ax = ax or bare_axes(10, 0.95 + 0.55 * max(len(lanes), 1), (2.1, 0.55, 0.2, 0.35))
     ends = [*map(end_of, trace.passes), *(p.start_ns + p.duration_ns for p in trace.phases)]
     starts = [*(run.start_ns for run in trace.passes), *(p.start_ns for p in trace.phases)]
-    if max(ends, default=0) <= min(starts, default=0):
+    start_ms = min(starts, default=0) * _MS
+    length_ms = max(ends, default=0) * _MS - start_ms
+    if length_ms <= 0:
         return say(ax, "This trace has no times.")
-    start_ms = min(starts) * _MS
-    length_ms = max(ends) * _MS - start_ms
 
     phases: dict[tuple[str, int], list[Span]] = defaultdict(list)
     for phase in trace.phases:
@@ -64,13 +64,17 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
     handoffs = ((run, handoff) for run in trace.passes for handoff in run.handoffs)
     for run, handoff in islice(handoffs, _MOST_HANDOFFS):
         _draw_handoff(ax, run, handoff, lanes)
+    stops: dict[str, list[float]] = defaultdict(list)
     for run in trace.passes:
         if run.status != "completed":
-            key[run.status] = ax.axvline(end_of(run) * _MS, color=RED, ls="--")
+            stops[run.status].append(end_of(run) * _MS)
+    for status, times in stops.items():
+        key[status] = ax.vlines(times, 0, 1, RED, "--", transform=ax.get_xaxis_transform())
 
     beside = {"ha": "right", "va": "center", "transform": ax.get_yaxis_transform(), **LITERAL}
     for thread, lane in lanes.items():
-        name = f"{words.shortened(thread.name, 26)}\n{words.thread_role(thread)}"
+        role = words.shortened(words.thread_role(thread), 34)
+        name = f"{words.shortened(thread.name, 26)}\n{role}"
         ax.text(-0.01, lane, name, size=8.5, **beside)
     ax.set_yticks([])
     ax.set_xlim(start_ms - 0.01 * length_ms, start_ms + 1.01 * length_ms)
@@ -86,16 +90,19 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
 def _draw_unseen(ax: Axes, trace: TraceData, lanes: dict[Thread, int]) -> dict[str, Artist]:
     """Or the threads would seem to have been idle there."""
     key: dict[str, Artist] = {}
-    for gap in gaps(trace):
-        key[f"{words.counted(dropped_count(trace), 'pass')} not kept"] = ax.axvspan(
-            gap.start_ns * _MS, gap.end_ns * _MS, fc=GREY, alpha=0.15, lw=0, zorder=0
+    if spans := [(gap.start_ns * _MS, (gap.end_ns - gap.start_ns) * _MS) for gap in gaps(trace)]:
+        key[f"{words.counted(dropped_count(trace), 'pass')} not kept"] = ax.broken_barh(
+            spans, (-0.5, max(len(lanes), 1)), fc=GREY, alpha=0.15, lw=0, zorder=0
         )
+    unrecorded: dict[int, list[Span]] = defaultdict(list)
     for run in trace.passes:
         if not run.nodes and run.thread in lanes:
             span = run.start_ns * _MS, (end_of(run) - run.start_ns) * _MS
-            key["nodes not recorded"] = ax.broken_barh(
-                [span], (lanes[run.thread] - 0.1, 0.46), fc="none", ec=GREY, hatch="///", lw=0.5
-            )
+            unrecorded[lanes[run.thread]].append(span)
+    for lane, spans in unrecorded.items():
+        key["nodes not recorded"] = ax.broken_barh(
+            spans, (lane - 0.1, 0.46), fc="none", ec=GREY, hatch="///", lw=0.5
+        )
     return key
 
 

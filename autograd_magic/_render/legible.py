@@ -1,0 +1,134 @@
+"""A copy of a trace that is fit to show, so that no renderer has to distrust a string.
+
+The trace itself, and its JSON, keep every string exactly.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import cache
+from typing import Any, TypeVar
+
+from .._model import Finding, Location, Pass, TensorSpec, Thread, TraceData
+from .._model.text import MOST_IN_A_MESSAGE, legible_message, legible_name
+from .words import counted, file_name
+
+Record = TypeVar("Record", Location, TensorSpec, Thread)
+
+_MOST_LISTED = 500
+_MOST_RELATED = 50
+
+
+class _Legible(TraceData):
+    pass
+
+
+def legible(trace: TraceData) -> TraceData:
+    """Its strings are escaped and bounded, and its messages hold no path of a source."""
+    return trace if isinstance(trace, _Legible) else _Copier(trace).trace()
+
+
+def _once_each(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """By identity, since a dataclass's hash is slow. It leaves `None` as it is."""
+    done: dict[int, Any] = {id(None): None}
+
+    def converted(value: Any) -> Any:
+        if id(value) not in done:
+            done[id(value)] = convert(value)
+        return done[id(value)]
+
+    return converted
+
+
+def _changed(record: Record, **changes: Any) -> Record:
+    unchanged = all(getattr(record, name) == value for name, value in changes.items())
+    return record if unchanged else replace(record, **changes)
+
+
+def _column(values: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
+    """Nearly every column is fine as it is, and can be shared."""
+    distinct = dict(zip(map(id, values), values, strict=True)).values()
+    return values if all(convert(v) == v for v in distinct) else list(map(convert, values))
+
+
+class _Copier:
+    def __init__(self, trace: TraceData) -> None:
+        self._trace = trace
+        self._paths = {file: file_name(file) for file in trace.sources if file}
+        self._passes: dict[Pass | None, Pass] = {}
+        name = self._name = cache(lambda text: text and legible_name(text))
+        self._thread = _once_each(lambda t: _changed(t, name=name(t.name), device=name(t.device)))
+        self._spec = _once_each(lambda s: _changed(s, dtype=name(s.dtype), device=name(s.device)))
+        self._location = _once_each(
+            lambda at: _changed(at, file=name(at.file), text=at.text and legible_message(at.text))
+        )
+
+    def _message(self, message: str) -> str:
+        if len(message) > MOST_IN_A_MESSAGE:
+            message = legible_message(message)
+        for path, name in self._paths.items():
+            message = message.replace(path, name)
+        return legible_message(message)
+
+    def _gradients(self, column: list[Any]) -> list[Any]:
+        specs = [spec for specs in column if specs for spec in specs]
+        if _column(specs, self._spec) is specs:
+            return column
+        return [specs and tuple(map(self._spec, specs)) for specs in column]
+
+    def _pass(self, run: Pass) -> Pass:
+        old = run.columns
+        names = "name", "module", "parameter", "region"
+        columns = replace(
+            old,
+            **{name: _column(getattr(old, name), self._name) for name in names},
+            thread=_column(old.thread, self._thread),
+            location=_column(old.location, self._location),
+            gradients=self._gradients(old.gradients),
+        )
+        saved = run.saved
+        if saved and any(self._spec(storage.spec) is not storage.spec for storage in saved):
+            saved = [replace(storage, spec=self._spec(storage.spec)) for storage in saved]
+        self._passes[run] = replace(
+            run,
+            columns=columns,
+            saved=saved,
+            parent=self._passes.get(run.parent),
+            thread=self._thread(run.thread),
+            location=self._location(run.location),
+            error=run.error and self._message(run.error),
+        )
+        return self._passes[run]
+
+    def _finding(self, finding: Finding) -> Finding:
+        related = list(finding.related.items())[:_MOST_RELATED]
+        return replace(
+            finding,
+            kind=self._name(finding.kind),
+            location=self._location(finding.location),
+            message=self._message(finding.message),
+            fix=legible_message(finding.fix),
+            related={self._name(label): self._location(at) for label, at in related},
+        )
+
+    def trace(self) -> TraceData:
+        trace, name = self._trace, self._name
+        notices = list(map(self._message, trace.notices[:_MOST_LISTED]))
+        for noun, entries in ("finding", trace.findings), ("notice", trace.notices):
+            if (more := len(entries) - _MOST_LISTED) > 0:
+                notices.append(f"Not shown here: {counted(more, noun)}. See trace.{noun}s.")
+        shown = {
+            "passes": list(map(self._pass, trace.passes)),
+            "threads": list(map(self._thread, trace.threads)),
+            "findings": list(map(self._finding, trace.findings[:_MOST_LISTED])),
+            "environment": {name(key): name(text) for key, text in trace.environment.items()},
+            "phases": [
+                replace(phase, thread=self._thread(phase.thread), label=name(phase.label))
+                for phase in trace.phases
+            ],
+            "notices": notices,
+            "sources": {name(file): text for file, text in trace.sources.items()},
+            "main_file": name(trace.main_file),
+            "error": trace.error and self._message(trace.error),
+        }
+        kept = {field.name: getattr(trace, field.name) for field in fields(TraceData)}
+        return _Legible(**{**kept, **shown})
