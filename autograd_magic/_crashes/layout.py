@@ -9,6 +9,8 @@ import zlib
 from itertools import zip_longest
 from typing import Any
 
+from .._model.checked import Reader, Value
+
 HEADER_BYTES = 8192
 SLOTS = 32
 THREAD_BYTES = 256
@@ -26,6 +28,7 @@ SLOT_BYTES = NODE_AT + NODE_BYTES
 FILE_BYTES = HEADER_BYTES + SLOTS * SLOT_BYTES
 
 _PREFIX = struct.Struct("<II")
+_NAME_BYTES = 400
 
 
 class TornBlock(Exception):
@@ -49,15 +52,24 @@ def block(fields: dict[str, Any], room: int) -> bytes:
     return _framed(body)
 
 
-def node_block(texts: str) -> bytes:
-    """`texts` has the values of `NODE_FIELDS`, joined by NULs: JSON would cost ten times more."""
-    return _framed(texts.encode(errors="replace")[: NODE_BYTES - _PREFIX.size])
+def node_block(name: str, owner: str, rest: str) -> bytes:
+    """`rest` has the other `NODE_FIELDS`, joined by NULs: JSON would cost ten times more."""
+    texts = _name(name), _name(owner), rest.encode(errors="backslashreplace")
+    return _framed(b"\0".join(texts)[: NODE_BYTES - _PREFIX.size])
 
 
-def read_block(content: bytes, offset: int) -> dict[str, Any] | None:
+def _name(name: str) -> bytes:
+    """With no NUL, and leaving room for the fields after it."""
+    return name[:_NAME_BYTES].replace("\0", r"\x00").encode(errors="backslashreplace")[:_NAME_BYTES]
+
+
+def read_block(content: bytes, offset: int, read: Reader[Value]) -> Value | None:
     """`None` if nothing was ever written there."""
-    fields: dict[str, Any] | None = json.loads(_body(content, offset) or b"null")
-    return fields
+    body = _body(content, offset)
+    try:
+        return read(json.loads(body)) if body else None
+    except (ValueError, RecursionError):
+        raise TornBlock from None
 
 
 def read_node_block(content: bytes, offset: int) -> dict[str, str]:

@@ -1,10 +1,12 @@
 """What `%autograd_postmortem` shows."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 from html import escape
 from pathlib import Path
 
+from .._model.text import legible_message, legible_name
 from . import store
 from .reader import Crash, LastThread, read_crash
 
@@ -17,7 +19,7 @@ _NO_SIGNAL = (
 
 
 def describe_thread(last: LastThread) -> str:
-    who = f"Thread {last.thread.name} ({last.thread.role})"
+    who = f"Thread {legible_name(last.thread.name)} ({last.thread.role})"
     node = last.node
     if node is None:
         return f"{who} was in the {last.phase} phase." if last.phase else f"{who} was in no pass."
@@ -32,8 +34,9 @@ def describe_thread(last: LastThread) -> str:
     }
     position = f"node {node.position:,} of {node.total:,}"
     doing = "was in" if node.is_running else "had just finished"
-    lines = [f"{who} {doing} {node.name}, {position} in pass {node.pass_number}."]
-    return "\n".join(lines + [f"  {label}: {text or 'unknown'}" for label, text in details.items()])
+    lines = [f"{who} {doing} {legible_name(node.name)}, {position} in pass {node.pass_number}."]
+    lines += [f"  {label}: {legible_name(text or 'unknown')}" for label, text in details.items()]
+    return "\n".join(lines)
 
 
 def _what_happened(crash: Crash) -> list[str]:
@@ -41,7 +44,7 @@ def _what_happened(crash: Crash) -> list[str]:
     cell = f" In[{header['cell']}]" if header.get("cell") else ""
     phase = f", in the {crash.phase} phase" if crash.phase else ", outside any backward pass"
     lines = [f"The kernel died in cell{cell}{phase if crash.threads or not crash.is_torn else ''}."]
-    lines.append(f"Cause: {crash.cause or _NO_SIGNAL}.")
+    lines.append(f"Cause: {legible_name(crash.cause or _NO_SIGNAL)}.")
     for file, line in crash.faulting_frames():
         if file == header.get("cell_file"):
             lines.append(f"The cell was at line {line}.")
@@ -58,10 +61,11 @@ def _fenced(text: str) -> str:
 
 def _bug_report(crash: Crash) -> str:
     environment = crash.header.get("environment", {})
-    versions = [f"- {name}: {value or 'none'}" for name, value in environment.items()]
+    versions = [legible_name(f"- {name}: {value or 'none'}") for name, value in environment.items()]
     parts = ["### Crash", _fenced("\n".join(_what_happened(crash)))]
     if crash.stacks:
-        parts += ["### Python stacks", _fenced(crash.stacks.replace(str(Path.home()), "~"))]
+        stacks = crash.stacks.replace(str(Path.home()), "~").split("\n")
+        parts += ["### Python stacks", _fenced("\n".join(map(legible_message, stacks)))]
     return "\n\n".join([*parts, "### Environment", "\n".join(versions) or "Unknown."])
 
 
@@ -78,10 +82,11 @@ class Postmortem:
             return
         store.mark_read(record)
         lines = _what_happened(crash)
-        if began := crash.header.get("began"):
-            lines.insert(1, f"The cell began at {datetime.fromtimestamp(began):%Y-%m-%d %H:%M:%S}.")
+        with suppress(KeyError, ValueError, OverflowError, OSError):  # No date, or none possible.
+            began = datetime.fromtimestamp(crash.header["began"])
+            lines.insert(1, f"The cell began at {began:%Y-%m-%d %H:%M:%S}.")
         if not records.is_this_notebooks(record):
-            other = crash.header.get("notebook", "unknown")
+            other = legible_name(crash.header.get("notebook", "unknown"))
             lines.insert(0, f"This notebook has no record. The newest is from another: {other}")
         lines.append("To try again without losing the kernel, use %%backward_trace --isolate.")
         self._summary, self.markdown = "\n".join(lines), _bug_report(crash)

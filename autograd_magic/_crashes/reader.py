@@ -7,10 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from .._model import Location, Thread
+from .._model.checked import Reader, dict_of, integer, number, optional, record, text
+from .._model.decode import read_thread
 from . import layout, store
 
-_FRAME = re.compile(r'^\s+File "(?P<file>.*)", line (?P<line>\d+) in ', re.MULTILINE)
+_FRAME = re.compile(r'^ +File "(?P<file>.*)", line (?P<line>\d{1,9}) in ', re.MULTILINE)
 _MAX_STACK_BYTES = 100_000
+_header: Reader[dict[str, Any]] = record(
+    dict,
+    notebook=text,
+    began=number,
+    cell=optional(integer),
+    cell_file=optional(text),
+    environment=dict_of(optional(text)),
+)
 
 
 @dataclass(frozen=True)
@@ -66,12 +76,15 @@ class Crash:
 def _location(texts: dict[str, str]) -> Location | None:
     if not texts["file"]:
         return None
-    cell = int(texts["cell"]) if texts["cell"] else None
-    return Location(texts["file"], int(texts["line"]), texts["text"] or None, cell)
+    try:
+        cell = integer(int(texts["cell"])) if texts["cell"] else None
+        return Location(texts["file"], integer(int(texts["line"])), texts["text"] or None, cell)
+    except ValueError:
+        raise layout.TornBlock from None
 
 
 def _last_thread(content: bytes, offset: int, crash: Crash) -> LastThread | None:
-    thread = layout.read_block(content, offset)
+    thread = layout.read_block(content, offset, read_thread)
     if thread is None:
         return None
     phase, is_running, *numbers = layout.STATE.unpack_from(content, offset + layout.STATE_AT)
@@ -84,17 +97,17 @@ def _last_thread(content: bytes, offset: int, crash: Crash) -> LastThread | None
             node = LastNode(*described, bool(is_running), *numbers)
     except layout.TornBlock:
         crash.is_torn = True
-    return LastThread(Thread(**thread), layout.PHASES[phase], node)
+    return LastThread(thread, layout.PHASES[phase], node)
 
 
-def read_crash(record: Path) -> Crash:
+def read_crash(path: Path) -> Crash:
     """As much of it as is intact."""
     crash = Crash()
-    with record.open("rb") as file:
+    with path.open("rb") as file:
         content = file.read(layout.FILE_BYTES)
     crash.is_torn = len(content) < layout.FILE_BYTES
     with suppress(layout.TornBlock):
-        crash.header = layout.read_block(content, 0) or {}
+        crash.header = layout.read_block(content, 0, _header) or {}
     crash.is_torn |= not crash.header
     for offset in range(
         layout.HEADER_BYTES, len(content) - layout.SLOT_BYTES + 1, layout.SLOT_BYTES
@@ -104,8 +117,8 @@ def read_crash(record: Path) -> Crash:
                 crash.threads.append(last)
         except (layout.TornBlock, IndexError):
             crash.is_torn = True
-    if (stacks := store.stacks_of(record)).exists():
+    if (stacks := store.stacks_of(path)).is_file():
         with stacks.open("rb") as file:
-            text = file.read(_MAX_STACK_BYTES).decode(errors="replace")
-        crash.stacks = text.partition("\nExtension modules:")[0].strip()
+            dump = file.read(_MAX_STACK_BYTES).decode(errors="replace")
+        crash.stacks = dump.partition("\nExtension modules:")[0].strip()
     return crash

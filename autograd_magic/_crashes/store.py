@@ -51,7 +51,7 @@ class Store:
         with suppress(OSError):
             for record in sorted(self.folder.glob(f"*{_RECORD}"), reverse=True):
                 with suppress(OSError):
-                    if not _is_being_created(record) and is_abandoned(record):
+                    if record.is_file() and not _is_being_created(record) and is_abandoned(record):
                         found.append(record)
         return found
 

@@ -88,7 +88,7 @@ def _node_blocks(columns: NodeColumns) -> list[bytes]:
     ids = map(id, columns.gradients), map(id, columns.location)
     rows = list(zip(columns.name, owners, *ids, strict=True))
     blocks = {
-        row: layout.node_block(f"{row[0]}\0{row[1]}\0{texts[row[2]]}\0{places[row[3]]}")
+        row: layout.node_block(row[0], row[1], f"{texts[row[2]]}\0{places[row[3]]}")
         for row in set(rows)
     }
     return [blocks[row] for row in rows]
