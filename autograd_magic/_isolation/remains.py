@@ -8,6 +8,7 @@ from .._crashes.store import Store
 from .._model import Finding, Location, NodeColumns, Pass, TraceFileError
 from .._model.files import read_trace
 from .._model.passes import Status
+from .._model.text import legible_message
 from .._model.words import counted, place
 from .._trace import Trace
 from .exchange import Folder, Job
@@ -40,7 +41,8 @@ class Remains:
                 f"thread {last.thread.name}"
             )
         phase = self._crash.phase
-        return ", or ".join(parts) or (f"in the {phase} phase" if phase else "outside any pass")
+        elsewhere = f"in the {phase} phase" if phase else "outside any pass"
+        return legible_message(", or ".join(parts)) or elsewhere
 
     def trace(self, status: Status, error: str) -> Trace:
         environment = self._crash.header.get("environment", {})

@@ -4,6 +4,7 @@ import threading
 from pathlib import Path
 
 from .._model import Thread
+from .._model.text import legible_name
 
 # The engine moves a pass to its pool when the calling thread is this deep in nested passes.
 _POOL_DEPTH = 60
@@ -58,4 +59,4 @@ def this_thread(*, device: str | None = None, depth: int | None = None) -> Threa
 
 def thread_name(native_id: int) -> str:
     known = engine_threads.get(native_id) or python_threads().get(native_id)
-    return known.name if known else os_name(native_id) or f"thread {native_id}"
+    return legible_name(known.name if known else os_name(native_id) or f"thread {native_id}")

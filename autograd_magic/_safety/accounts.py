@@ -2,6 +2,7 @@
 
 from .._engine.distributed import group_size
 from .._model import NodeColumns
+from .._model.text import legible_name
 from .._model.words import counted, place
 from .undo import Rollback
 
@@ -20,7 +21,9 @@ def node_label(columns: NodeColumns, index: int, main_file: str | None) -> str:
     location = columns.location[index]
     name = columns.name[index].rpartition("::")[2]
     parts = [
-        f"`{text}`" for text in (name, columns.parameter[index] or columns.module[index]) if text
+        f"`{legible_name(text)}`"
+        for text in (name, columns.parameter[index] or columns.module[index])
+        if text
     ]
     return ", ".join(parts + ([place(location, main_file)] if location else []))
 

@@ -14,6 +14,7 @@ from .._capture.session import Listener, Session
 from .._engine.live_pass import Gradients, LivePass, PassWatcher
 from .._engine.modes import unobserved
 from .._model import Finding, Location
+from .._model.text import legible_message
 from .._model.words import place
 from .caller_stack import as_shown, frames_behind
 from .guard import Guard
@@ -121,7 +122,7 @@ class BreakAt(Listener):
             options = {tail.lower(): tail for seen in sorted(self._seen) for tail in _tails(seen)}
             found = difflib.get_close_matches(self.pattern.lower(), options, n=5, cutoff=0.4)
             near = [options[option] for option in found]
-        hint = f" Near matches: {', '.join(near)}." if near else ""
+        hint = legible_message(f" Near matches: {', '.join(near)}.") if near else ""
         return f"--break-at {self.pattern} matched no node that ran.{hint}"
 
 
@@ -204,7 +205,9 @@ class _Breakpoints(PassWatcher):
         lines += [f"{x.kind}{self._where(x.location)}: {x.message} {x.fix}" for x in findings]
         stack, position = as_shown(self._frames, self._owner.sources)
         try:
-            choice = self._owner.pause(Pause("\n".join(lines), things, stack, position))
+            choice = self._owner.pause(
+                Pause(legible_message("\n".join(lines)), things, stack, position)
+            )
         finally:
             things.clear()
         if choice == "quit":
