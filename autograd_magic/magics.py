@@ -300,6 +300,7 @@ def _register(shell: Any) -> None:
         magics = AutogradMagics(shell)
         shell.events.register("pre_run_cell", magics._cell_begins)
         shell.events.register("post_run_cell", magics._cell_ends)
+    magics._stop_live_threads()
     shell.register_magics(magics)
     if magics._crash_records().has_unread():
         print(UNREAD_NOTE)

@@ -45,7 +45,7 @@ class DebugClient:
         client.control_channel.send(
             client.session.msg("debug_request", {**request, "arguments": arguments})
         )
-        reply = client.control_channel.get_msg(timeout=PATIENCE)["content"]
+        reply = client.get_control_msg(timeout=PATIENCE)["content"]
         assert reply["success"], reply
         return reply.get("body")
 
@@ -115,7 +115,8 @@ def test_breakpoint_opens_a_prompt_and_no_connection(sim_kernel):
     sim_kernel.check(
         "import psutil\nfrom tests.support.stopping import During\n"
         "def pause():\n    secret = 41\n    breakpoint()\n    return secret\n"
-        "sockets = lambda: {c.laddr for c in psutil.Process().net_connections()}\n"
+        "listed = getattr(psutil.Process, 'net_connections', None) or psutil.Process.connections\n"
+        "sockets = lambda: {c.laddr for c in listed(psutil.Process())}\n"
         "before = sockets()"
     )
     result = sim_kernel.check(
