@@ -1,7 +1,9 @@
 import pytest
 from torch.utils import backend_registration
 
+from tests.support.needs import need
 from tests.support.process import run_script
+from tools.prerequisites import COMPILER
 
 MODELS = {
     "nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.ReLU(True))": (3, 4),
@@ -73,6 +75,8 @@ w.backward()
 def test_it_refuses_with_the_reason_and_leaves_torch_working(tmp_path, before, has_compiler, words):
     if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
         before, words = "", "Upgrade to torch"
+    elif has_compiler:
+        need(COMPILER)
     bare = {} if has_compiler else {"PATH": "", "CXX": "", "XDG_CACHE_HOME": str(tmp_path)}
     said = run_script(tmp_path, REFUSAL.format(before=before), env=bare).stdout
     assert words in said and "pool thread" in said
