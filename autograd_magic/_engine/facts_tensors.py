@@ -85,8 +85,8 @@ def revive(reference: "weakref.ref[Tensor]") -> Tensor | None:
 def hide_weak_references(patches: Patches, ours: type) -> None:
     """`swap_tensors`, and so some paths of `Module.to`, refuse a weakly referenced tensor."""
 
-    def getweakrefs(value: object) -> list[Any]:
-        return [found for found in weakref.getweakrefs(value) if type(found) is not ours]
+    def getweakrefs(*args: Any, **kwargs: Any) -> list[Any]:
+        return [found for found in weakref.getweakrefs(*args, **kwargs) if type(found) is not ours]
 
     stand_in = SimpleNamespace(**{**vars(weakref), "getweakrefs": getweakrefs})
     patches.set(torch.utils, "weakref", stand_in)
@@ -95,12 +95,19 @@ def hide_weak_references(patches: Patches, ours: type) -> None:
 def watch_wrappers(patches: Patches, wrapped: Callable[[Tensor, object, FrameType], None]) -> None:
     """Reports `nn.Parameter(x)` and `Variable(x)`, which no torch function mode sees."""
 
+    own_init = vars(Parameter).get("__init__")
+
     @never_compiled
-    def parameter_made(parameter: Tensor, *args: object, **kwargs: object) -> None:
+    def parameter_made(parameter: Parameter, /, *args: object, **kwargs: object) -> None:
+        # A subclass may have further bases. `object` would refuse the arguments, given our method.
+        inherited: Any = super(Parameter, parameter)
+        init = own_init.__get__(parameter) if own_init else inherited.__init__
+        if getattr(init, "__objclass__", None) is not object:
+            init(*args, **kwargs)
         wrapped(parameter, args[0] if args else kwargs.get("data"), sys._getframe(1))
 
     @not_compiled_itself
-    def make_variable(kind: type, *args: object, **kwargs: object) -> object:
+    def make_variable(kind: type, /, *args: object, **kwargs: object) -> object:
         frame = sys._getframe(1)
         variable = not_compiled_itself(stand_in_for(frame))(type.__call__, (kind, *args), kwargs)
         if isinstance(variable, Tensor) and args:
