@@ -8,8 +8,8 @@ from types import FrameType
 from torch import Tensor
 
 from ..._analysis.findings import Review
-from ..._analysis.findings.facts import Access, PassFacts
-from ..._analysis.findings.failures import NoHistory
+from ..._analysis.findings.facts import Access, History, Leaf, PassFacts
+from ..._analysis.findings.failures import Failure, NoHistory
 from ..._analysis.findings.gradient_health import Blame
 from ..._analysis.findings.paths import children_of, descendants
 from ..._engine.facts_tensors import (
@@ -27,7 +27,8 @@ from ..._model import Finding, Location, Pass
 from ..described import DescribedPass
 from ..pass_recorder import describe_error
 from ..session import Session
-from .context import Context
+from .bystanders import Bystanders
+from .context import Context, ThreadState
 from .edges import EdgeWatcher
 from .flow import Flow
 from .gradients import Gradients
@@ -55,12 +56,17 @@ class _OpenPass:
     roots: list[Tag]
     edges: EdgeWatcher
     is_scaled: bool
+    threads: set[ThreadState]
+    """Those whose step it ends."""
 
 
 class Collector:
     def __init__(self, session: Session, light: bool) -> None:
         context = self._context = Context(session, light)
         self._review = Review()
+        self._bystanders = Bystanders()
+        self._in_doubt: set[Leaf] = set()
+        self._final: History | None = None
         self._lock = threading.RLock()
         self._leaves = Leaves(context)
         self._retentions = Retentions(context, self._leaves)
@@ -70,7 +76,7 @@ class Collector:
         self._pass_failures = PassFailures(context, writes)
         self._models = Models(context, self._leaves)
         self._open: dict[LivePass | None, _OpenPass] = {}
-        failures = OpFailures(context, self._flow, self._review.add_failure)
+        failures = OpFailures(context, self._flow, self._failed)
         self._inspector = OpInspector(
             context, self._leaves, self._flow, self._gradients, failures, self._models
         )
@@ -78,6 +84,10 @@ class Collector:
             hide_weak_references(_patches, Tag)
             watch_wrappers(_patches, session.observation.wrapped)
         session.observation.inspectors += (self._inspector,)
+
+    def _failed(self, failure: Failure) -> None:
+        with self._lock:
+            self._review.add_failure(failure)
 
     def watch(self, described: DescribedPass, run: Pass) -> tuple[PassWatcher, PassWatcher]:
         """Watchers for before and after the one that fills in `run`."""
@@ -98,13 +108,22 @@ class Collector:
             if parent := self._open.get(live.parent):
                 is_scaled |= parent.is_scaled
             edges = EdgeWatcher(self._context, live)
-        self._open[live] = _OpenPass(described, run, states, roots, edges, is_scaled)
+        threads = self._taking_part(states, roots)
+        if parent is None:
+            self._context.thread.calls_backward = True
+        self._open[live] = _OpenPass(described, run, states, roots, edges, is_scaled, threads)
 
         def ended() -> None:
             with without_torch_function():
                 self._pass_ended(self._open.pop(live))
 
         return edges, AtEnd(ended)
+
+    def _taking_part(self, states: dict[int, LeafState], roots: list[Tag]) -> set[ThreadState]:
+        """A thread that calls backward itself only shares the leaves, and has its own steps."""
+        users = set[ThreadState]().union(*(state.used_ns for state in states.values()))
+        helpers = (thread for thread in users if not thread.calls_backward)
+        return {self._context.thread, *helpers, *(tag.thread for tag in roots if tag.leaf is None)}
 
     def facts_so_far(
         self, live: LivePass, trail: Trail | None, has_ended: bool, error: Exception | None
@@ -148,16 +167,24 @@ class Collector:
             scaled=opened.is_scaled,
             updated_at=self._context.updated_at,
         )
+        self._flow.nonfinite.check_now()
+        for thread in list(opened.threads):
+            facts.nonfinite_at |= thread.nonfinite_at
         self._read_loss(facts, opened.described, opened.roots)
         return facts
 
     def _pass_ended(self, opened: _OpenPass) -> None:
         described, run, states = opened.described, opened.run, opened.states
         context, graph = self._context, described.live.graph
-        if is_being_transformed():
+        if is_being_transformed() or context.tags.is_closed:
             return
         facts = self._facts(opened, opened.edges.sent())
         with self._lock:
+            if context.tags.is_closed:
+                return
+            self._note_losses(opened.roots)
+            if parent := self._open.get(described.live.parent):
+                parent.threads |= opened.threads
             if run.status == "completed":
                 self._credit(facts, states, graph.leaves)
             else:
@@ -170,27 +197,28 @@ class Collector:
             self._pass_failures.remember(run, graph)
             self._review.add_pass(facts)
             if run.parent is None and run.kind == "backward" and not run.create_graph:
-                context.step += 1
-                self._flow.cuts.forget_escapes()
-                self._flow.nonfinite.by_line, context.history.last_nan = {}, None
+                context.step_ended(opened.threads)
+                for thread in opened.threads:
+                    self._flow.cuts.forget_escapes(thread)
                 if context.step & (context.step - 1) == 0:
                     self._models.describe_unreached(sys._getframe())
             if run.status == "completed":
-                self._retentions.pass_ended(run, graph, sys._getframe())
+                self._retentions.pass_ended(run, graph, opened.threads, sys._getframe())
+
+    def _note_losses(self, roots: list[Tag]) -> None:
+        history = self._context.history
+        for tag in roots:
+            history.behind_losses |= tag.live
+            for cut, bits in all_cuts(tag).items():
+                if cut in history.cuts or len(history.cuts) < _MAX_CUTS:
+                    history.cuts[cut] = history.cuts.get(cut, 0) | bits
 
     def _read_loss(self, facts: PassFacts, described: DescribedPass, roots: list[Tag]) -> None:
-        known = self._context.history.cuts
-        self._flow.nonfinite.check_now()
-        facts.nonfinite_at = self._flow.nonfinite.by_line
         for tag in roots:
             marks = tag.marks or NO_MARKS
-            self._context.history.behind_losses |= tag.live
             origin = self._flow.nonfinite.named(marks.nonfinite, described.names)
             facts.loss_nonfinite = facts.loss_nonfinite or origin
             facts.constant_term = facts.constant_term or marks.constant_term
-            for cut, bits in all_cuts(tag).items():
-                if cut in known or len(known) < _MAX_CUTS:
-                    known[cut] = known.get(cut, 0) | bits
         root, *others = described.live.call.roots or [None]
         if self._context.light or others or not isinstance(root, Tensor):
             return
@@ -222,28 +250,49 @@ class Collector:
         )
         try:
             with self._lock, without_torch_function():
-                self._models.describe_unreached(frame)
-                self._leaves.note_inherited_gradients()
-                self._retentions.look(frame, since_last_pass=True)
-                self._retentions.note_unwalked_sums(self._flow.running_sums)
+                if self._final is None:
+                    self._last_look(frame)
         finally:
-            self._retentions.close()
-            self._flow.nonfinite.close()
-            self._leaves.close()
-            self._context.tags.clear()
+            with self._lock:
+                self._context.tags.close()
+                self._retentions.close()
+                self._flow.nonfinite.close()
+                self._flow.running_sums.clear()
+                self._leaves.close()
+                self._final = self._final or self._history()
             if not observation.inspectors:
                 _patches.undo()
+
+    def _last_look(self, frame: FrameType) -> None:
+        others = self._bystanders
+        others.recording_ends()
+        self._in_doubt = {x.facts for x in self._leaves.states if others.is_in_doubt(x)}
+        self._models.describe_unreached(frame)
+        self._leaves.note_inherited_gradients(others.is_cut_off)
+        self._retentions.last_look(frame, self._flow.running_sums, others.is_cut_off)
+
+    def _history(self) -> History:
+        """A copy, since other threads go on adding to it while the rules read."""
+        history = self._context.history
+        return replace(
+            history,
+            leaves=[leaf for leaf in history.leaves if leaf not in self._in_doubt],
+            stale=history.stale.copy(),
+            races=history.races.copy(),
+            non_leaves=history.non_leaves.copy(),
+            retentions=history.retentions.copy(),
+        )
 
     def findings(
         self, error: str | None, error_at: Location | None, mute: frozenset[str]
     ) -> list[Finding]:
-        history = self._context.history
+        history = self._final = self._final or self._history()
         history.error, history.error_at = error, error_at
         cuts = self._flow.cuts.recent_escapes()
         if cuts and error and error.endswith(_NUMBER_HAS_NO_BACKWARD):
-            self._review.add_failure(NoHistory(error, error_at, cuts, None))
+            self._failed(NoHistory(error, error_at, cuts, None))
         return self.findings_so_far(mute)
 
     def findings_so_far(self, mute: frozenset[str]) -> list[Finding]:
         with self._lock:
-            return self._review.findings(self._context.history, mute)
+            return self._review.findings(self._final or self._history(), mute)

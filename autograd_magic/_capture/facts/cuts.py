@@ -12,7 +12,7 @@ from ..._engine.facts_ops import Op
 from ..._engine.facts_tensors import GRAD_DECORATOR, GRAD_MODE_FILES
 from ..._model import Location
 from ..sites import Site
-from .context import Context, Escape
+from .context import Context, Escape, ThreadState
 from .tags import Tag, merged
 
 _DETACHING = ("detach", "detach_", "data", "__deepcopy__")
@@ -30,7 +30,8 @@ def _is_round(factor: float) -> bool:
 class CutFinder:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.any_escapes = False
+        self.any_escapes: set[ThreadState] = set()
+        """The threads that have some."""
 
     def grad_mode_set(self, enabled: bool, frame: FrameType) -> None:
         thread = self._context.thread
@@ -81,7 +82,7 @@ class CutFinder:
     def escaped(self, op: Op, tag: Tag, result: object, frame: FrameType) -> None:
         """A value from before the latest pass is only being logged."""
         context, cuts = self._context, tag.marks and tag.marks.cuts
-        if not (tag.live or cuts) or (tag.step != context.step and tag.leaf is None):
+        if not (tag.live or cuts) or (tag.is_old and tag.leaf is None):
             return
         location = context.line(frame)
         kind: CutKind = "numpy" if op.name == "numpy" else "number"
@@ -98,7 +99,7 @@ class CutFinder:
             escape.cuts = merged(escape.cuts, found) or {}
             if type(result) is float:
                 escape.last, escape.total = result, escape.total + result
-            self.any_escapes = True
+            self.any_escapes.add(context.thread)
 
     def recent_escapes(self) -> Cuts | None:
         cuts = None
@@ -127,9 +128,9 @@ class CutFinder:
                     cuts = merged(cuts, escape.cuts)
         return cuts
 
-    def forget_escapes(self) -> None:
-        self._context.thread.escapes.clear()
-        self.any_escapes = False
+    def forget_escapes(self, thread: ThreadState) -> None:
+        thread.escapes = {}  # Not cleared, since that thread may be going through them.
+        self.any_escapes.discard(thread)
 
     def constant_term(
         self, op: Op, inputs: Sequence[Tag], returned: Cuts | None, location: Location | None
@@ -140,7 +141,7 @@ class CutFinder:
         constants = [tag for tag in inputs if not tag.live and tag.marks and tag.marks.cuts]
         if op.key in ("add", "add_"):
             # Adding a detached difference swaps a value and keeps a gradient, on purpose.
-            fresh = [t for t in constants if t.step == self._context.step and t.op != "sub"]
+            fresh = [t for t in constants if not t.is_old and t.op != "sub"]
             # So does taking a constant out and putting it back, as a stable log-sum-exp does.
             taken_out = {cut for t in inputs if t.live and t.marks for cut in t.marks.cuts or ()}
             for cuts in (returned, *(tag.marks and tag.marks.cuts for tag in fresh)):

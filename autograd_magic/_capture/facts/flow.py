@@ -14,7 +14,7 @@ from ..._engine.facts_ops import Op
 from ..._engine.facts_tensors import LOSS_SCALING, base_of, is_readable, total
 from ..._model import Location
 from ..sites import NOWHERE, Site
-from .context import Context
+from .context import Context, ThreadState
 from .cuts import CutFinder
 from .leaves import Leaves
 from .nonfinite import NonfiniteFinder
@@ -68,19 +68,18 @@ class Flow:
         site: Site | None,
     ) -> None:
         """`site` is given if the op made a node."""
-        step = self._context.step
-        live, marks, thread = 0, None, None
+        live, marks, thread = 0, None, self._context.thread
         is_usual = site is not None and not self.cuts.any_escapes and result.requires_grad
         for tag in inputs:
             live |= tag.live
-            if tag.marks is not None or (tag.step != step and tag.leaf is None):
+            if tag.marks is not None or (tag.step != tag.thread.step and tag.leaf is None):
                 is_usual = False
             if site is not None and (state := tag.leaf) is not None and tag.live:
                 state.facts.used_at, state.used_by_module = site.location, site.module is not None
                 state.uses += 1
                 if state.uses == _OFTEN:
                     self._ran_often(frame)
-                state.used_ns[thread := thread or self._context.thread] = perf_counter_ns()
+                state.used_ns[thread] = perf_counter_ns()
         if not is_usual or site is None:
             live, marks, site = self._derive(op, inputs, arguments, result, frame, site, live)
         if self._reads_values and (op.can_overflow or (marks is not None and marks.nonfinite)):
@@ -92,7 +91,8 @@ class Flow:
                 marks = marks._replace(nonfinite=None)
         if frame.f_code is LOSS_SCALING:
             marks = (marks or NO_MARKS)._replace(scaled=True)
-        tag = self._tag(result, op.name, site, live, marks if marks and marks != NO_MARKS else None)
+        marks = marks if marks and marks != NO_MARKS else None
+        tag = self._tag(result, op.name, site, live, marks, thread)
         if op.adds and len(inputs) == 2 and inputs[0].live & inputs[1].live:
             self._note_sum(inputs, tag, result)
 
@@ -185,9 +185,9 @@ class Flow:
         marks: Marks | None,
         returned: Cuts | None,
     ) -> Marks | None:
-        step, history = self._context.step, self._context.history
+        history = self._context.history
         for tag in inputs:
-            if tag.live and tag.leaf is None and tag.step != step:
+            if tag.live and tag.leaf is None and tag.is_old:
                 chained = (tag.marks or NO_MARKS).chained_steps + 1
                 if chained > (marks or NO_MARKS).chained_steps:
                     marks = (marks or NO_MARKS)._replace(chained_steps=chained)
@@ -204,11 +204,18 @@ class Flow:
                 marks = marks._replace(constant_term=term)
         return marks
 
-    def _tag(self, tensor: Tensor, op: str, site: Site, live: int, marks: Marks | None) -> Tag:
-        tags = self._tags
-        tag = tags.by_id[id(tensor)] = Tag(tensor)
+    def _tag(
+        self,
+        tensor: Tensor,
+        op: str,
+        site: Site,
+        live: int,
+        marks: Marks | None,
+        thread: ThreadState | None = None,
+    ) -> Tag:
+        tags, tag, thread = self._tags, Tag(tensor), thread or self._context.thread
         tag.op, tag.site, tag.live, tag.marks = op, site, live, marks
-        tag.step, tag.leaf = self._context.step, None
+        tag.thread, tag.step, tag.leaf = thread, thread.step, None
         tag.order = order = next(self._order)
         if not live and tensor.requires_grad:
             if not tensor.is_leaf:
@@ -216,7 +223,10 @@ class Flow:
             # A view taken under `no_grad` passes for a leaf, and gets no gradient.
             elif (base := base_of(tensor)) is None or not base.requires_grad:
                 self._leaves.adopt(tag, tensor)
-        if not order % 256 and len(tags.by_id) > tags.sweep_at:
+        tags.by_id[id(tensor)] = tag  # Only now, when it is whole, may other threads find it.
+        if tags.is_closed:  # The recording ended while this thread was in an op.
+            tags.close()
+        elif not order % 256 and len(tags.by_id) > tags.sweep_at:
             tags.sweep()
         return tag
 
@@ -245,8 +255,10 @@ class Flow:
         marks = None
         if self.cuts.any_escapes and not isinstance(tensor, Parameter):
             marks = Marks(guessed_cuts=self.cuts.recent_escapes())
-        tag = self._tag(tensor, "", NOWHERE, 0, marks)
-        self._adopt_if_frozen(tag, tensor)
+        with self._leaves.lock:  # Or threads that meet a parameter together would make two of it.
+            if (tag := self._tags.of(tensor)) is None:
+                tag = self._tag(tensor, "", NOWHERE, 0, marks)
+                self._adopt_if_frozen(tag, tensor)
         return tag
 
     def _adopt_if_frozen(self, tag: Tag, tensor: Tensor) -> None:

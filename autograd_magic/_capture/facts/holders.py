@@ -54,7 +54,7 @@ class Holders:
         level = [
             (name, value)
             for scope in self._scopes(start)
-            for name, value in list(scope.items())
+            for name, value in scope.copy().items()
             if type(name) is str and not name.startswith("_") and name not in ("In", "Out")
         ]
         held: dict[str, list[Tag]] = {}
@@ -95,7 +95,7 @@ class Holders:
         else:
             members = list(members_of(name, value))
         if members:
-            methods = vars(type(value)).values()
+            methods = list(vars(type(value)).values())
             codes = [m.__code__ for m in methods if type(m) is FunctionType]
             self._methods.update((id(code), code) for code in codes)
         return members

@@ -139,7 +139,10 @@ class OpInspector:
     def step_begins(self, frame: FrameType) -> bool:
         with without_torch_function():
             has_closure = self._gradients.step_begins(frame)
-            if self._context.step in (1, 2):  # A function's model may be gone by the end.
+            if self._context.thread.passes in (1, 2) or self._context.step in (
+                1,
+                2,
+            ):  # A function's model may be gone by the end.
                 self._models.describe_unreached(frame)
             return has_closure
 

@@ -1,7 +1,8 @@
 """Follows each leaf's gradient: who adds to it, who uses it and who clears it."""
 
+import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import perf_counter_ns
 
@@ -12,6 +13,7 @@ from ..._analysis.findings.facts import UNKNOWN_LEAVES, Access, Cut, Leaf, Race,
 from ..._engine.facts_tensors import address, revive, version
 from ..._engine.tensors import norms
 from ..._model import Location
+from ..sites import NOWHERE
 from .context import Context, ThreadState
 from .tags import TIMELESS, Tag, merged
 
@@ -19,6 +21,8 @@ MAX_LEAVES = 8192
 _MAX_INPUTS_PER_LINE = 64
 _MAX_RACES = 256
 _MAX_THREADS = 256
+_NO_TENSOR = Tag(set())  # type: ignore[arg-type]  # Its referent is gone at once.
+_NO_TENSOR.site = NOWHERE
 
 
 @dataclass
@@ -31,9 +35,11 @@ class _Share:
 
 
 class LeafState:
-    def __init__(self, facts: Leaf, tag: Tag) -> None:
+    def __init__(self, facts: Leaf, tag: Tag, thread: ThreadState) -> None:
         self.facts = facts
         self.tag = tag
+        self.met = thread, thread.passes
+        """The thread on which we first saw it, and how far that had got."""
         self.used_by_module = False
         self.uses = 0
         """By forward ops, since the last pass that reached it."""
@@ -65,6 +71,8 @@ class Leaves:
         self._context = context
         self._history = context.history
         self._inputs_by_line: Counter[Location | None] = Counter()
+        self.lock = threading.RLock()
+        """Held while a leaf is given its state and its bit."""
         self.states: list[LeafState] = []
         self.by_address: dict[int | None, LeafState] = {}
         self.by_grad_address: dict[int | None, LeafState] = {}
@@ -75,21 +83,12 @@ class Leaves:
                 yield state, tensor
 
     def adopt(self, tag: Tag, tensor: Tensor, is_parameter: bool = False) -> None:
-        """Leaves that are made anew in every step are followed only for the first few."""
-        is_parameter, made_at = is_parameter or isinstance(tensor, Parameter), tag.site.location
+        with self.lock:
+            if tag.leaf is None:
+                self._enrol(tag, tensor, is_parameter or isinstance(tensor, Parameter))
         if tag.leaf is None:
-            self._inputs_by_line[made_at] += not is_parameter
-            too_many = not is_parameter and self._inputs_by_line[made_at] > _MAX_INPUTS_PER_LINE
-            if too_many or len(self.states) >= MAX_LEAVES:
-                tag.live = UNKNOWN_LEAVES if tensor.requires_grad else 0
-                return
-            tag.leaf = LeafState(Leaf(2 << len(self.states), is_parameter, made_at), tag)
-            tag.step = TIMELESS
-            if not is_parameter:
-                tag.leaf.frozen_at = made_at
-            self.states.append(tag.leaf)
-            self._history.leaves.append(tag.leaf.facts)
-            self.by_address[address(tensor)] = tag.leaf
+            tag.live = UNKNOWN_LEAVES if tensor.requires_grad else 0
+            return
         facts = tag.leaf.facts
         facts.trainable = tensor.requires_grad
         tag.live = facts.bit if facts.trainable else 0
@@ -99,6 +98,22 @@ class Leaves:
         frozen = None if facts.trainable else {Cut("frozen", "", tag.leaf.frozen_at): facts.bit}
         if kept or frozen or cuts:
             tag.mark(cuts=merged(kept or None, frozen))
+
+    def _enrol(self, tag: Tag, tensor: Tensor, is_parameter: bool) -> None:
+        """Leaves that are made anew in every step are followed only for the first few."""
+        made_at = tag.site.location
+        self._inputs_by_line[made_at] += not is_parameter
+        too_many = not is_parameter and self._inputs_by_line[made_at] > _MAX_INPUTS_PER_LINE
+        if too_many or len(self.states) >= MAX_LEAVES or self._context.tags.is_closed:
+            return
+        facts = Leaf(2 << len(self.states), is_parameter, made_at)
+        state = tag.leaf = LeafState(facts, tag, self._context.thread)
+        tag.step = TIMELESS
+        if not is_parameter:
+            state.frozen_at = made_at
+        self.states.append(state)
+        self._history.leaves.append(facts)
+        self.by_address[address(tensor)] = state
 
     def locate_gradient(self, state: LeafState, gradient: Tensor) -> None:
         """So that a write to it is recognised."""
@@ -134,7 +149,7 @@ class Leaves:
         if state.spent is not None:
             state.spent, state.added_at = _identity(tensor.grad), access.location
         used_ns = state.used_ns.get(thread, now)
-        for other, share in list(state.shares.items()):
+        for other, share in state.shares.copy().items():
             overlapped = share.time_ns > used_ns
             side_by_side = share.time_ns > thread.began_ns and not thread.is_main
             if other is not thread and (overlapped or side_by_side):
@@ -156,7 +171,7 @@ class Leaves:
         thread = self._context.thread
         if state.is_fresh:
             state.wiped_at = location
-        for other, share in list(state.shares.items()):
+        for other, share in state.shares.copy().items():
             if other is not thread and state.is_fresh and not share.read:
                 state.lost_shares[other] = share.access, Access("clears", thread.name, location)
         self.forget_gradient(state)
@@ -168,11 +183,11 @@ class Leaves:
             self._raced(Race(state.facts, *lost, used_by_contributor=access), state)
         if share := state.shares.get(thread):
             share.read = True
-        if state.race is not None:
+        if (race := state.race) is not None:
             if share:
-                state.race.used_by_contributor = state.race.used_by_contributor or access
+                race.used_by_contributor = race.used_by_contributor or access
             elif access.verb == "updates":
-                state.race.updated_by_other = True
+                race.updated_by_other = True
 
     def updated(
         self, state: LeafState, tensor: Tensor, location: Location | None, by_optimizer: bool
@@ -204,17 +219,21 @@ class Leaves:
         if state.spent is not None:
             state.spent = _identity(tensor.grad)
 
-    def note_inherited_gradients(self) -> None:
+    def note_inherited_gradients(self, is_cut_off: Callable[[ThreadState], bool]) -> None:
         for state, tensor in self.alive():
             if state.inherited and state.last_update and state.spent and tensor.grad is not None:
-                added_at = next((share.access.location for share in state.shares.values()), None)
+                if is_cut_off(state.last_update[0]):
+                    continue  # It may be about to clear them.
+                added_at = next((x.access.location for x in list(state.shares.values())), None)
                 update = StaleUpdate(state.facts, added_at, state.last_update[2], True)
                 self._history.inherited.append(update)
 
     def close(self) -> None:
-        for state in self.states:
-            state.tag.leaf = None
-        self.states.clear()
+        """Other threads may be using a state, so its cycle with its tag is broken on this side."""
+        with self.lock:
+            for state in self.states:
+                state.tag = _NO_TENSOR
+            self.states = []
         self.by_address.clear()
         self.by_grad_address.clear()
 

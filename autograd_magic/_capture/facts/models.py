@@ -20,18 +20,18 @@ def _owners(model: nn.Module) -> Iterator[tuple[nn.Module, tuple[nn.Module, ...]
         if id(module) not in seen:
             seen.add(id(module))
             yield module, above
-            children = (child for child in module._modules.values() if child is not None)
+            children = (child for child in list(module._modules.values()) if child is not None)
             pending += [(child, (*above, module)) for child in children]
 
 
 def _unregistered(module: nn.Module) -> Iterator[object]:
     """The parameters in the module's plain lists and dictionaries."""
-    for name, value in list(vars(module).items()):
+    for name, value in vars(module).copy().items():
         if type(value) in (list, dict) and not name.startswith("_"):
             for _, member in members_of(name, value):
                 if issubclass(type(member), nn.Module):
                     for inner, _ in _owners(member):
-                        yield from inner._parameters.values()
+                        yield from list(inner._parameters.values())
                 elif issubclass(type(member), nn.Parameter):
                     yield member
 
@@ -68,7 +68,7 @@ class Models:
 
     def _place(self, model: nn.Module) -> None:
         for module, above in _owners(model):
-            for parameter in module._parameters.values():
+            for parameter in list(module._parameters.values()):
                 tag = None if parameter is None else self._context.tags.of(parameter)
                 if tag is not None and tag.leaf is not None:
                     self._describe(tag.leaf, model, (*above, module))

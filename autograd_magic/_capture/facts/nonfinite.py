@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Sequence
 from types import FrameType
 
@@ -18,10 +19,9 @@ from ..._engine.facts_tensors import (
     value_ranges,
 )
 from ..._engine.tensors import Norm, fetch
-from ..._model import Location
 from ..names import Names
 from ..sites import SeenModule, Site
-from .context import Context
+from .context import Context, ThreadState
 from .tags import Tag
 
 _MAX_UNCHECKED = 20_000
@@ -30,11 +30,13 @@ _MAX_UNCHECKED = 20_000
 class Unchecked:
     """A sum that is still on its accelerator, where reading it would make the host wait."""
 
-    __slots__ = ("inputs", "origin", "suspect", "total")
+    __slots__ = ("inputs", "origin", "suspect", "thread", "total")
 
-    def __init__(self, found: Tensor, suspect: Nonfinite, inputs: list["Origin"]) -> None:
+    def __init__(
+        self, found: Tensor, suspect: Nonfinite, inputs: list["Origin"], thread: ThreadState
+    ) -> None:
         self.total: Norm = found
-        self.suspect = suspect
+        self.suspect, self.thread = suspect, thread
         self.inputs = inputs
         self.origin: Nonfinite | None = None
 
@@ -63,10 +65,9 @@ def _has_nonfinite_number(values: Sequence[object]) -> bool:
 class NonfiniteFinder:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._unchecked: list[Unchecked] = []
+        self._unchecked: deque[Unchecked] = deque()
         self._modules: dict[str | None, SeenModule] = {}
-        self._lock = threading.Lock()
-        self.by_line: dict[Location | None, Nonfinite] = {}
+        self._lock = threading.RLock()
 
     def origin(
         self,
@@ -79,10 +80,10 @@ class NonfiniteFinder:
     ) -> Origin | None:
         """For a result whose sum, `found`, is not known to be finite."""
         origins = [tag.marks.nonfinite for tag in inputs if tag.marks and tag.marks.nonfinite]
-        site = self._context.site(frame)
+        site, thread = self._context.site(frame), self._context.thread
         suspect = self._suspect(op, result, site, arguments, frame)
         if isinstance(found, Tensor):
-            unchecked = Unchecked(found, suspect, origins)
+            unchecked = Unchecked(found, suspect, origins, thread)
             self._unchecked.append(unchecked)
             if len(self._unchecked) > _MAX_UNCHECKED:
                 self.check_now()
@@ -105,19 +106,20 @@ class NonfiniteFinder:
                 ranges = value_ranges([tensor for _, tensor in operands[:3]])
                 suspect = suspect._replace(operand_ranges=ranges)
             origin = _blame(suspect, inherited)
-        self.by_line[site.location] = origin
+        thread.nonfinite_at[site.location] = origin
         if origin.has_nan or math.isnan(found):
-            self._context.history.last_nan = origin
+            self._context.history.last_nan = thread.last_nan = origin
         return origin
 
     def check_now(self) -> None:
         with self._lock:
-            pending, self._unchecked = self._unchecked, []
+            pending = [self._unchecked.popleft() for _ in range(len(self._unchecked))]
             for entry, found in zip(pending, fetch([e.total for e in pending]), strict=True):
                 if not math.isfinite(found):
                     inherited = [known for known in map(resolved, entry.inputs) if known]
                     suspect = entry.suspect._replace(has_nan=math.isnan(found))
-                    entry.origin = self.by_line[suspect.location] = _blame(suspect, inherited)
+                    entry.origin = _blame(suspect, inherited)
+                    entry.thread.nonfinite_at[suspect.location] = entry.origin
                 entry.total, entry.inputs = found, []
 
     def named(self, origin: Origin | None, names: Names) -> Nonfinite | None:
@@ -127,9 +129,9 @@ class NonfiniteFinder:
         return found._replace(module=names.of_module(seen)) if found and seen else found
 
     def close(self) -> None:
-        for entry in self._unchecked:
-            entry.inputs = []  # A long chain would be freed recursively.
-        self._unchecked.clear()
+        with self._lock:
+            while self._unchecked:
+                self._unchecked.pop().inputs = []  # A long chain would be freed recursively.
 
     def _suspect(
         self, op: Op, result: Tensor, site: Site, arguments: Sequence[object], frame: FrameType

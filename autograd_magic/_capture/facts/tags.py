@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor
@@ -12,6 +13,7 @@ from ..._model import Location
 from ..sites import Site
 
 if TYPE_CHECKING:
+    from .context import ThreadState
     from .leaves import LeafState
     from .nonfinite import Unchecked
 
@@ -40,17 +42,24 @@ NO_MARKS = Marks()
 class Tag(weakref.ref[Tensor]):
     """It has no callback, since an interrupt that lands in one is lost."""
 
-    __slots__ = ("leaf", "live", "marks", "op", "order", "site", "step")
+    __slots__ = ("leaf", "live", "marks", "op", "order", "site", "step", "thread")
 
     live: int
     """The bits of the leaves that a gradient can reach from here."""
+    thread: "ThreadState"
     step: int
+    """The `step` that its thread was in."""
     order: int
     op: str
     site: Site
     """Of the op that made it; without a history, of the op that began its lineage."""
     marks: Marks | None
     leaf: "LeafState | None"
+
+    @property
+    def is_old(self) -> bool:
+        """Whether the step in which it was made is over."""
+        return self.step != self.thread.step
 
     def mark(self, **changes: Any) -> None:
         marks = (self.marks or NO_MARKS)._replace(**changes)
@@ -96,6 +105,7 @@ class Tags:
     def __init__(self) -> None:
         self.by_id: dict[int, Tag] = {}
         self.sweep_at = _FIRST_SWEEP
+        self.is_closed = False
 
     def of(self, tensor: object) -> Tag | None:
         tag = self.by_id.get(id(tensor))
@@ -107,10 +117,13 @@ class Tags:
                 yield tag, tensor
 
     def sweep(self) -> None:
-        for key, tag in list(self.by_id.items()):
-            if tag() is None:
-                self.by_id.pop(key, None)
+        for key, tag in self.by_id.copy().items():
+            # Another thread may have swept it already, or have a new tensor at its address.
+            with suppress(KeyError):
+                if tag() is None and self.by_id[key] is tag:
+                    del self.by_id[key]
         self.sweep_at = max(_FIRST_SWEEP, 2 * len(self.by_id))
 
-    def clear(self) -> None:
+    def close(self) -> None:
+        self.is_closed = True
         self.by_id.clear()

@@ -51,7 +51,7 @@ class Writes:
                 del runs[_MAX_RUNS // 2]
         self._runs[key] = runs  # The latest is last.
         if len(self._runs) > _MAX_STORAGES:
-            self._runs = dict(list(self._runs.items())[_MAX_STORAGES // 2 :])
+            self._runs = dict(list(self._runs.copy().items())[_MAX_STORAGES // 2 :])
 
     def first_after(self, key: int | None, expected: int, now: int) -> Write | None:
         runs = self._runs.get(key)
@@ -63,7 +63,7 @@ class Writes:
         """For a node that does not show what it saved: the write that fits, if one line does."""
         fitting = [
             (runs[-1].elements, write)
-            for key, runs in list(self._runs.items())
+            for key, runs in self._runs.copy().items()
             if (write := self.first_after(key, expected, now))
         ]
         writes = [w for its, w in fitting if its == math.prod(shape)] or [w for _, w in fitting]
