@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from .._engine.compiled import is_compiled_node
 from .._engine.creation import next_sequence_number
+from .._engine.facts_tensors import without_torch_function
 from .._engine.graph import is_custom
 from .._engine.live_pass import Gradients, PassWatcher
 from .._engine.modes import take_off_all_quiet_modes
 from .described import DescribedPass
 from .observer import ThreadObserver
-from .sites import Site
+from .sites import NOWHERE, Site
 
 
 class InBackwardWatcher(PassWatcher):
@@ -26,10 +27,13 @@ class InBackwardWatcher(PassWatcher):
         }
         self._create_graph = described.live.call.create_graph
         self._running: dict[int, tuple[ThreadObserver, Site, int, int]] = {}
+        self._noted: dict[ThreadObserver, int] = {}
+        """The sequence number at which each thread last left a node."""
         self._is_native = described.live.call.native_caller is not None
         if self._python_nodes or self._create_graph or self._is_native:
             self.before_node, self.after_node = self._enter, self._leave
         self._caller = observer()
+        self._noted[self._caller] = next_sequence_number()
         self._mode_position = None if self._is_native else self._caller.take_off()
         if described.live.parent is None:
             self._caller.clock.begin("backward")
@@ -41,6 +45,8 @@ class InBackwardWatcher(PassWatcher):
         if in_python or self._create_graph:
             observer = self._observer()
             first = next_sequence_number()
+            if self._create_graph:  # The engine's sums, and the user's hooks on tensors.
+                self._note(observer, self._noted.get(observer, first), NOWHERE, gradients)
             self._running[index] = observer, observer.enclosing, observer.own_ns, first
             observer.enclosing = Site(*self._described.sites[index])
             if in_python:
@@ -56,13 +62,23 @@ class InBackwardWatcher(PassWatcher):
             self._described.live.add_own_time(index, observer.own_ns - own_ns)
             observer.own_ns = own_ns  # Counted now, so not again by an enclosing node.
         if self._create_graph:
-            _, module, region = self._described.sites[index]
-            site = observer.shared.sites.site(self._described.location, module, region)
-            observer.log.note(first, next_sequence_number(), site, gradients)
+            leaf = self._described.live.graph.leaves.get(index)
+            with without_torch_function():
+                made = gradients if leaf is None else leaf.grad
+            self._note(observer, first, self._described.sites[index], made)
+
+    def _note(self, observer: ThreadObserver, first: int, within: Site, made: object) -> None:
+        """They take the line of the backward call, and the module of the node that made them."""
+        site = observer.shared.sites.site(self._described.location, within.module, within.region)
+        end = self._noted[observer] = next_sequence_number()
+        observer.log.in_passes.add(site)
+        observer.log.note(first, end, site, made)
 
     def finish(self, error: BaseException | None) -> None:
         for observer, enclosing, _, _ in reversed(self._running.values()):
             observer.enclosing = enclosing
+        if self._create_graph and not self._is_native:
+            self._note(self._caller, self._noted[self._caller], NOWHERE, None)
         if self._mode_position is not None:
             self._caller.put_on(self._mode_position)
         if self._described.live.parent is None:

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from .._engine.compiled import never_compiled
-from .._engine.creation import function_code, next_sequence_number
+from .._engine.compiled import never_compiled, result_of_compiled_call
+from .._engine.creation import function_code, next_sequence_number, written_by
 from .._engine.faults import Report, Shield, report_fault
 from .._engine.graph import RawNode
 from .._engine.modes import (
@@ -22,7 +22,7 @@ from .._engine.modes import (
     QuietMode,
     Redispatcher,
 )
-from .origins import NodeTags, SequenceLog
+from .origins import NodeLog
 from .phases import PhaseClock, PhaseListener
 from .sites import NOWHERE, Site, Sites
 
@@ -92,7 +92,7 @@ class _CompiledCall:
 
 
 class ThreadObserver(QuietMode):
-    def __init__(self, shared: Observation, log: SequenceLog | NodeTags) -> None:
+    def __init__(self, shared: Observation, log: NodeLog) -> None:
         super().__init__()
         self.shared = shared
         self.log = log
@@ -144,7 +144,7 @@ class ThreadObserver(QuietMode):
             end = next_sequence_number()
             if end != first:
                 site = self.site_at(frame)
-                self.log.note(first, end, site, result)
+                self.log.note_op(first, end, site, written_by(args) if result is None else result)
                 if self.enclosing is NOWHERE:
                     self.clock.saw_forward_op(called_ns, returned_ns)
             elif func is LABEL_BEGINS:
@@ -179,7 +179,7 @@ class ThreadObserver(QuietMode):
         """Steps aside for a compiled function, and gives all of its nodes the calling line."""
         now = perf_counter_ns()
         if self._compiled and self._compiled[-1].frame_id == id(frame):
-            self.catch_up(next_sequence_number())
+            self.catch_up(next_sequence_number(), result_of_compiled_call(frame))
             call = self._compiled.pop()
             if call.mode_position is not None and self.shared.active:
                 self.put_on(call.mode_position)
@@ -190,11 +190,11 @@ class ThreadObserver(QuietMode):
             self.catch_up(first)
             self._compiled.append(_CompiledCall(id(frame), self.take_off(), first, site))
 
-    def catch_up(self, end: int) -> None:
+    def catch_up(self, end: int, result: object = None) -> None:
         """Notes the nodes made so far by the compiled function that is running, if any."""
         if self._compiled:
             call = self._compiled[-1]
-            self.log.note(call.first_unnoted, end, call.site, None)
+            self.log.note(call.first_unnoted, end, call.site, result)
             call.first_unnoted = end
 
     def _label_begins(self, label: str, frame: FrameType) -> None:

@@ -1,9 +1,11 @@
 """Stays out of the way of `torch.compile`, which must see the process as it is untraced."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +14,7 @@ from .patches import Patches
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _DYNAMO = "torch._dynamo.eval_frame"
+_DISABLED_FROM_START = os.environ.get("TORCH_COMPILE_DISABLE") == "1"
 
 
 def _skipped(function: Function, *, with_callees: bool) -> Function:
@@ -45,6 +48,16 @@ def compiled_autograd_is_on() -> bool:
     return bool(getattr(module, "compiled_autograd_enabled", False))
 
 
+def original_code(code: CodeType) -> CodeType:
+    """The code that Dynamo rewrote into this, perhaps by way of a function that resumes it."""
+    with suppress(KeyError, AttributeError):
+        code = sys.modules["torch._dynamo.utils"].orig_code_map.get(code) or code
+        resuming = sys.modules["torch._dynamo.resume_execution"].ContinueExecutionCache
+        if resumed := resuming.generated_code_metadata.get(code):
+            code = resumed.code
+    return code
+
+
 def is_compiled_node(name: str) -> bool:
     return name == "CompiledFunctionBackward"
 
@@ -71,17 +84,33 @@ class _ImportWatcher:
         return spec
 
 
+def _runs_eagerly(dynamo: Any, callback: object = True, *_: object) -> bool:
+    """As under the stance "force_eager". What is disabled from the start has no compiled code."""
+    return callback is None or (_DISABLED_FROM_START and dynamo.config.disable)
+
+
+def result_of_compiled_call(frame: FrameType) -> object:
+    """For the frame given to `crossing` on the way out. Older versions of torch do not keep it."""
+    return frame.f_locals.get("result") if "result" in frame.f_code.co_varnames else None
+
+
 def watch_compiled_calls(patches: Patches, crossing: Callable[[FrameType], None]) -> None:
     """Calls `crossing` with the same frame on the way into and out of each compiled function."""
 
     def watch(dynamo: Any) -> None:
         switch = dynamo._maybe_set_eval_frame
+        stepped_in: set[int] = set()
 
-        def switch_and_tell(callback: object) -> object:
+        def switch_and_tell(*args: object, **kwargs: object) -> object:
             frame = sys._getframe(1)
             if frame.f_code.co_name == "compile_wrapper":
-                crossing(frame)
-            return switch(callback)
+                if id(frame) in stepped_in:
+                    stepped_in.discard(id(frame))
+                    crossing(frame)
+                elif not _runs_eagerly(dynamo, *args, *kwargs.values()):
+                    stepped_in.add(id(frame))
+                    crossing(frame)
+            return switch(*args, **kwargs)
 
         patches.set(dynamo, "_maybe_set_eval_frame", switch_and_tell)
 

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
@@ -16,6 +16,9 @@ from .stand_ins import stand_in_for
 
 next_sequence_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 """Counts the nodes that this thread has made."""
+
+_without_torch_function: Any = torch._C.DisableTorchFunction
+_CONTAINERS = (tuple, list, dict)
 
 MODULE_CALL: CodeType = torch.nn.Module._call_impl.__code__
 NODE_ENTRIES: tuple[CodeType, ...] = tuple(
@@ -41,18 +44,54 @@ def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
     return module if inner is None else inner
 
 
+def sequence_number_of(node: RawNode) -> int:
+    number: int = node._sequence_nr()
+    return number
+
+
+def only_node(result: object, number: int) -> RawNode | None:
+    """The built-in node of a plain tensor, if it has this number."""
+    if type(result) is not torch.Tensor:
+        return None
+    with _without_torch_function():
+        node: Any = result.grad_fn
+    is_it = node is not None and node._sequence_nr() == number
+    return node if is_it and not isinstance(node, BackwardCFunction) else None
+
+
+def written_by(args: Sequence[object]) -> object:
+    """What an op that returns nothing wrote to. Asking a view for its node would make one."""
+    target = args[0] if args else None
+    if isinstance(target, torch.Tensor):
+        with _without_torch_function():
+            return target if target._base is None else target._base
+    return None
+
+
+def _nodes_of(value: Any, depth: int) -> list[RawNode]:
+    kind = type(value)
+    if issubclass(kind, torch.Tensor):
+        try:
+            return [value.grad_fn]
+        except RuntimeError:  # A view that may no longer be differentiated.
+            return []
+    if depth and issubclass(kind, _CONTAINERS):
+        base: Any = next(base for base in _CONTAINERS if issubclass(kind, base))
+        items = list(dict.values(value) if base is dict else base.__iter__(value))
+        if items and type(items[0]) is not float:
+            return [node for item in items for node in _nodes_of(item, depth - 1)]
+    return []
+
+
 def nodes_made(result: object, first: int, end: int) -> Iterator[RawNode]:
-    """The nodes behind `result` with sequence numbers in the given range."""
-    values = result if isinstance(result, tuple | list) else (result,)
-    with torch._C.DisableTorchFunction():
-        pending = [value.grad_fn for value in values if isinstance(value, torch.Tensor)]
+    """The nodes behind `result` with numbers in the range, which another thread's may share."""
+    with _without_torch_function():
+        pending = _nodes_of(result, 3)
     seen = set()
     while pending:
-        node: Any = pending.pop()
-        number = -1 if node is None else node._sequence_nr()
-        # An input from another thread can carry the same number as one of the new nodes.
-        if first <= number < end and number not in seen:
-            seen.add(number)
+        node = pending.pop()
+        if node is not None and first <= node._sequence_nr() < end and node not in seen:
+            seen.add(node)
             yield node
             pending += [child for child, _ in node.next_functions]
 
@@ -75,7 +114,7 @@ def watch_custom_functions(
     already_counted = next_sequence_number() - before
 
     @never_compiled
-    def announce(node: RawNode) -> None:
+    def announce(node: RawNode, *args: object, **kwargs: object) -> None:
         created(node, next_sequence_number() - already_counted, sys._getframe(1))
 
     patches.set(BackwardCFunction, "__init__", announce)

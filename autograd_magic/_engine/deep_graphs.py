@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 SAFE_DEPTH = 4096
 """A graph with fewer nodes cannot overflow a 1 MB stack, and is left untouched."""
 
-_BAND = 1024
+BAND = 1024
 _KEY = "autograd_magic.safe_to_free"
 
 
@@ -42,12 +42,13 @@ class _HeldChildren:
             backlog.waiting = None
 
 
-def make_safe_to_free(node: Any) -> None:
-    band = node._sequence_nr() // _BAND
+def make_safe_to_free(node: Any, width: int = BAND) -> None:
+    """`width` is that of a band, and divides the usual one."""
+    band = node._sequence_nr() // width
     beyond = [
         child
         for child, _ in node.next_functions
-        if child is not None and child._sequence_nr() // _BAND != band and child.next_functions
+        if child is not None and child._sequence_nr() // width != band and child.next_functions
     ]
     if beyond and _KEY not in node.metadata:
         node.metadata[_KEY] = _HeldChildren(beyond)

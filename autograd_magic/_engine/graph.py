@@ -1,7 +1,7 @@
 """The graph behind a call of the engine, walked without recursion."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -26,10 +26,22 @@ def _root_edge(root: object) -> tuple[RawNode, int] | None:
     with torch._C.DisableTorchFunction():
         if not isinstance(root, torch.Tensor) or not root.requires_grad:
             return None  # The engine will say what is wrong with it.
-        # A simulated tensor has no kernels but those of its own Python dispatch.
-        unseen = nullcontext if root.device.type == "sim" else torch._C._DisableTorchDispatch
-        with torch.enable_grad(), unseen():
-            return root.grad_fn or get_gradient_edge(root).node, root.output_nr
+        node = root.grad_fn or _node_of_leaf(root)
+        return None if node is None else (node, root.output_nr)
+
+
+def _node_of_leaf(leaf: torch.Tensor) -> RawNode | None:
+    # A simulated tensor has no kernels but those of its own Python dispatch.
+    unseen = nullcontext if leaf.device.type == "sim" else torch._C._DisableTorchDispatch
+    with torch.inference_mode(False), torch.enable_grad(), unseen():
+        with suppress(AttributeError, AssertionError, RuntimeError):
+            return get_gradient_edge(leaf).node
+        # That takes a view: a sparse leaf has none, and that of a finished `vjp` has no history.
+        # This node is joined to its input with no op at all.
+        with suppress(AttributeError, RuntimeError):
+            made: Any = torch._C._functions.UndefinedGrad()(leaf)
+            return made.grad_fn.next_functions[0][0]
+    return None  # A batched input of a finished `vjp`. The other roots may still lead to it.
 
 
 class Graph:

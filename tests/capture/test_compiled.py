@@ -70,3 +70,20 @@ def test_the_first_import_and_compilation_can_happen_while_recording(tmp_path):
         print(run.nodes[0].region, run.nodes[0].location.line, unexpected(recording.trace.notices))
     """
     assert run_script(tmp_path, script).stdout == "torch.compile 8 []\n"
+
+
+def test_a_compiled_function_that_is_forced_to_run_eagerly_has_its_own_lines():
+    def inner(x):
+        return x.sqrt()
+
+    def outer(x):
+        return torch.compile(inner, backend="eager")(x).sum()
+
+    w, fast = torch.ones(3, requires_grad=True), torch.compile(outer, backend="eager")
+    with am.record() as recording:
+        with torch.compiler.set_stance("force_eager"):
+            fast(w).backward()
+        torch.compile(inner, backend="eager")(w).sum().backward()
+    eager, compiled = (named(run, "SqrtBackward0") for run in recording.trace.passes)
+    assert (eager.location.text, eager.region) == ("return x.sqrt()", None)
+    assert compiled.region == "torch.compile"
