@@ -98,7 +98,7 @@ class PassRecorder(CallRecorder):
             report("Saved memory is unknown, because this version of torch does not show it.")
         elif not light:
             with Shield(report, "saved memory"):
-                self._saved = SavedMemory(graph, described.specs)
+                self._saved = SavedMemory(graph, described.sites, described.specs)
         self._values: SmallValues | None = None
         if not light and count <= MAX_NODES:
             with Shield(report, "small tensors' values"):

@@ -157,13 +157,6 @@ def _sum(values: Tensor) -> Tensor:
     return found if repeats == 1 else found * repeats
 
 
-def has_nonfinite(tensor: Tensor) -> bool:
-    """It waits for the tensor's device."""
-    with unwatched():
-        values = dense_values(tensor)
-        return values is not None and any(_count_nonfinite(values))
-
-
 def _host_values(tensor: Tensor) -> Tensor | None:
     if not is_readable(tensor) or not tensor.is_cpu or tensor.is_complex() or tensor.is_quantized:
         return None

@@ -3,12 +3,13 @@
 `_saved_*` would run the user's unpack hooks and recompute checkpoints; `_raw_saved_*` does not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from .graph import RawNode
 from .tensors import runs_user_code, without_transforms
@@ -19,7 +20,8 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _attributes: dict[type, tuple[tuple[str, str], ...]] = {}
 
-CAN_READ_SAVED = hasattr(torch._C._autograd.SavedTensor, "data")
+_SLOT = getattr(torch._C._autograd, "SavedTensor", None)
+CAN_READ_SAVED = hasattr(_SLOT, "data")
 """Older versions of torch show a saved tensor only by unpacking it."""
 
 
@@ -45,29 +47,77 @@ def _tensors_in(packed: object) -> Iterator[Tensor]:
     elif isinstance(packed, tuple | list):
         for item in packed:
             yield from _tensors_in(item)
-    elif not (
-        isinstance(packed, str | int | float | torch.device | torch.dtype | None)
-        or type(packed).__module__ == "torch.utils.checkpoint"  # Its placeholders hold nothing.
-    ):
+    elif not isinstance(packed, str | int | float | torch.device | torch.dtype | None):
         raise Unreadable
 
 
-def saved_tensors(node: RawNode) -> list[tuple[str, Tensor]]:
-    """Each with its name in the derivative's formula, such as "self" or "result"."""
+def _slots(node: RawNode) -> Iterator[tuple[str, Any]]:
     attributes = _attributes.get(type(node))
-    tensors: list[tuple[str, Tensor]] = []
     for attribute, name in _saved_attributes(type(node)) if attributes is None else attributes:
         try:
             slots = getattr(node, attribute)
         except RuntimeError:
             continue  # Freed by an earlier pass.
-        for slot in slots if type(slots) is tuple else (slots,):
-            packed: Any = None if slot is None else slot.data
-            if type(packed) in _PLAIN:
-                tensors.append((name, packed))
-            elif packed is not None:
-                tensors += ((name, tensor) for tensor in _tensors_in(packed))
+        if type(slots) is tuple:
+            yield from ((name, slot) for slot in slots if slot is not None)
+        elif slots is not None:
+            yield name, slots
+
+
+def saved_tensors(node: RawNode, checkpoints: list[Any] | None = None) -> list[tuple[str, Tensor]]:
+    """Each with its name in the derivative's formula, such as "self" or "result".
+
+    To `checkpoints` are added those that keep something in a tensor's place.
+    """
+    return _unpacked(_slots(node), checkpoints)
+
+
+def _unpacked(
+    slots: Iterable[tuple[str, Any]], checkpoints: list[Any] | None
+) -> list[tuple[str, Tensor]]:
+    tensors: list[tuple[str, Tensor]] = []
+    for name, slot in slots:
+        packed = slot.data
+        if type(packed) in _PLAIN:
+            tensors.append((name, packed))
+        elif type(packed).__module__ == "torch.utils.checkpoint":  # A placeholder.
+            if checkpoints is not None:
+                checkpoints.append(_closed_over(slot.unpack_hook, "frame"))
+        elif packed is not None:
+            tensors += ((name, tensor) for tensor in _tensors_in(packed))
     return tensors
+
+
+def _closed_over(function: Any, name: str) -> Any:
+    try:
+        return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
+    except (AttributeError, ValueError):
+        raise Unreadable from None
+
+
+def checkpoint_inputs(checkpoint: Any, outer: list[Any]) -> list[Tensor]:
+    """What a non-reentrant checkpoint keeps. To `outer` are added those that keep it instead."""
+    recompute = getattr(checkpoint, "recompute_fn", None)
+    if isinstance(_closed_over(recompute, "recompute_context"), TorchDispatchMode):
+        raise Unreadable  # A selective checkpoint, with a store of its own.
+    if hasattr(checkpoint, "saved_args"):
+        given = checkpoint.saved_args
+        slots = [("", arg) for arg in given if type(arg) is _SLOT]
+        others = [given, _closed_over(recompute, "kwargs")]
+    elif (saver := getattr(checkpoint, "input_saver", None)) is not None:  # Before torch 2.13.
+        slots = list(_slots(saver.grad_fn))
+        others = _closed_over(getattr(saver.grad_fn, "get_args", None), "args")
+    else:
+        raise Unreadable
+    return [*(tensor for _, tensor in _unpacked(slots, outer)), *_tensors_among(others, 4)]
+
+
+def _tensors_among(value: Any, depth: int) -> Iterator[Tensor]:
+    if issubclass(type(value), Tensor):
+        yield value
+    elif depth and type(value) in (tuple, list, dict):
+        for item in list(value.values() if type(value) is dict else value):
+            yield from _tensors_among(item, depth - 1)
 
 
 def is_parameter(tensor: Tensor) -> bool:
@@ -108,14 +158,16 @@ def _parts(tensor: Any) -> list[Tensor]:
     raise Unreadable
 
 
-def storages(tensor: Tensor) -> list[tuple[int, int]]:
-    """The identity and size of each block of memory behind the tensor."""
+def blocks(tensor: Tensor) -> list[torch.UntypedStorage]:
+    """The memory behind the tensor."""
     try:
         if type(tensor) in _PLAIN and tensor.layout is torch.strided and not _is_wrapped(tensor):
-            block = tensor.untyped_storage()
-            if type(size := block.nbytes()) is int:
-                return [(block._cdata, size)]
-        blocks = [part.untyped_storage() for part in _parts(tensor)]
+            return [tensor.untyped_storage()]
+        return [part.untyped_storage() for part in _parts(tensor)]
     except NotImplementedError:
         raise Unreadable from None
-    return [(block._cdata, int(block.nbytes())) for block in blocks]
+
+
+def storages(tensor: Tensor) -> list[tuple[int, int]]:
+    """The identity and size of each block of memory behind the tensor."""
+    return [(block._cdata, int(block.nbytes())) for block in blocks(tensor)]

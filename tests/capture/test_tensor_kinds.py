@@ -62,7 +62,9 @@ def test_a_sparse_gradient_is_summed_for_its_norm_but_left_as_it_was():
 @pytest.mark.parametrize("convert", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
 def test_saved_sparse_tensors_are_sized_by_their_parts(convert):
     matrix, w = convert(torch.eye(100)), torch.ones(100, 2, requires_grad=True)
-    trace = traced(lambda: torch.sparse.mm(matrix, w).sum().backward())
+    held = traced(lambda: torch.sparse.mm(matrix, w).sum().backward())
+    assert held.passes[0].saved == []
+    trace = traced(lambda: torch.sparse.mm(matrix.clone(), w).sum().backward())
     assert 100 * 4 < max(node.saved_bytes for node in trace.passes[0].nodes) < 100 * 100
     assert unexpected(trace.notices) == []
 

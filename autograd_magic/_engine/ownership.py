@@ -1,0 +1,95 @@
+"""Tells whether a saved tensor's memory is the graph's, or would be held without it.
+
+Every alias, however it was made, is a reference to the storage or to one of its tensors. So the
+references are counted, and compared with those that the graph accounts for.
+"""
+
+import functools
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .graph import RawNode
+from .saved import blocks
+
+_functorch = torch._C._functorch
+
+
+def producer_of(tensor: Tensor, saver: RawNode | None) -> RawNode | None:
+    """The node whose op made its memory, if any. `saver` is given for a node's own result."""
+    if saver is None:
+        base = tensor._base
+        saver = (tensor if base is None else base).grad_fn
+    # Each write in place has put a node before the first. A buffer had none to begin with.
+    node = saver
+    for _ in range(tensor._version if node is not None else 0):
+        edges = node.next_functions  # type: ignore[union-attr]
+        if not edges:
+            break
+        node = edges[0][0]
+        if node is None:
+            return None
+    return saver
+
+
+class _Account:
+    """A tensor, and how many references to it are the graph's or ours."""
+
+    __slots__ = ("known", "tensor")
+
+    def __init__(self, tensor: Tensor, known: int = 0) -> None:
+        self.tensor, self.known = tensor, known
+
+    def references(self) -> tuple[int, int]:
+        """From Python and from C++."""
+        return sys.getrefcount(self.tensor), self.tensor._use_count()  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _calibration() -> tuple[int, int]:
+    """The count for a tensor that nobody holds, and what the first holder in C++ adds besides."""
+    with torch.inference_mode(False):
+        probe = _Account(torch.empty(1, device="cpu"))
+        alone = sum(probe.references())
+        view = probe.tensor.view(1)
+        viewed = sum(probe.references())
+        del view
+    return alone, viewed - alone - 1
+
+
+def _accounts(slots: list[int], tensors: dict[int, Tensor]) -> tuple[list[_Account], int]:
+    """For these and the tensors that they hold, and how many of them use the storage."""
+    accounts: dict[int, _Account] = {}
+    users = 0
+    pending: list[tuple[Any, int]] = [(tensors[key], 1) for key in slots]
+    while pending:
+        tensor, references = pending.pop()
+        if id(tensor) not in accounts:
+            accounts[id(tensor)] = _Account(tensor, known=id(tensor) in tensors)
+            if _functorch.is_functorch_wrapped_tensor(tensor):
+                pending.append((_functorch.get_unwrapped(tensor), 1))
+            else:
+                users += 1
+            if tensor._base is not None:
+                # The view of a wrapper holds its base again, in order to replay itself.
+                is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+                pending.append((tensor._base, 1 + is_wrapper))
+        accounts[id(tensor)].known += references
+    return list(accounts.values()), users
+
+
+def is_held_elsewhere(identity: int, slots: list[int], tensors: dict[int, Tensor]) -> bool:
+    """`slots` has an id for each saved use of the storage. We must hold them only in `tensors`."""
+    block = {block._cdata: block for block in blocks(tensors[slots[0]])}[identity]
+    accounts, users = _accounts(slots, tensors)
+    # One that cannot be resized is borrowed: from NumPy, a mapped file or another process.
+    if not block.resizable() or torch._C._storage_Use_Count(identity) - 1 > users:
+        return True
+    alone, for_cpp = _calibration()
+    for account in accounts:
+        in_python, in_cpp = account.references()
+        if in_python + in_cpp > alone + account.known + (for_cpp if in_cpp > 1 else 0):
+            return True
+    return False
