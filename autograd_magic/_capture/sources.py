@@ -1,7 +1,6 @@
 """Tells the user's own code from libraries, and turns its frames into locations."""
 
 import functools
-import linecache
 import os
 import site
 import sysconfig
@@ -12,8 +11,11 @@ from typing import cast
 
 import torch
 
+from .._engine.compiled import original_code
+from .._engine.stand_ins import is_stand_in
 from .._engine.tracebacks import is_our_file
 from .._model.records import Cell, Location
+from .file_texts import FileTexts
 
 _MAX_SOURCE_CHARACTERS = 200_000
 
@@ -50,12 +52,28 @@ def _is_users(frame: FrameType) -> bool:
     )
 
 
+def _written_code(frame: FrameType) -> CodeType:
+    """The code that was compiled from the frame's file."""
+    code = frame.f_code
+    outer = frame.f_back if is_stand_in(code) else None
+    while outer is not None:
+        real = outer.f_code
+        is_alike = real.co_filename == code.co_filename and real.co_name == code.co_name
+        if is_alike and not is_stand_in(real):
+            return original_code(real)
+        outer = outer.f_back
+    return original_code(code)
+
+
 class Sources:
     def __init__(self, find_cell: FindCell) -> None:
         self._find_cell = find_cell
         self.library_files: set[str] = set()
         """Files already known not to be the user's, for walks of the stack to skip quickly."""
         self.texts: dict[str, str] = {}
+        self._files = FileTexts()
+        self._uncertain: set[str] = set()
+        """Files of which no one text is that of all the code that ran."""
         self._locations: dict[tuple[int, int], tuple[Location | None, CodeType]] = {}
 
     def locate(self, frame: FrameType) -> Location | None:
@@ -90,20 +108,28 @@ class Sources:
         """The functions and cells of the user's that have been seen running."""
         return [code for location, code in list(self._locations.values()) if location]
 
+    def notices(self) -> list[str]:
+        return [
+            f"{os.path.basename(file)} is no longer the code that ran, so the text of its lines is "
+            "unknown. Reload it, or restart Python."
+            for file in sorted(self._files.edited.copy())
+        ]
+
     def _read(self, frame: FrameType, line: int) -> Location | None:
         file = frame.f_code.co_filename
         cell = self._find_cell(frame)
         if cell is not None:
             file, line, text = cell.file, cell.editor_line(line), cell.text
         elif _is_users(frame):
-            if file not in self.texts:
-                linecache.checkcache(file)
-            text = self.texts.get(file) or "".join(linecache.getlines(file))
+            text = self._files.text_of(_written_code(frame))
+            if not text or self.texts.get(file, text) != text:
+                self._uncertain.add(file)
+                self.texts.pop(file, None)
         else:
             if not file.startswith("<"):
                 self.library_files.add(file)
             return None
-        if text and len(text) <= _MAX_SOURCE_CHARACTERS:
+        if text and len(text) <= _MAX_SOURCE_CHARACTERS and file not in self._uncertain:
             self.texts[file] = text
         lines = text.split("\n", line)
         shown = lines[line - 1].strip() if text and line <= len(lines) else None

@@ -111,6 +111,8 @@ class Tracer(Listener):
         trace.notices += kept.notices()
         trace.threads = list(self._threads.values())
         trace.sources = dict(sources.texts)
+        for message in sources.notices():
+            self.notice(message)
         if any(_has_unseen_nodes(run) for run in trace.passes):
             self.notice(
                 "Some nodes have no line or module: they were made before recording began, "
