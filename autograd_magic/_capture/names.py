@@ -15,6 +15,7 @@ from .sites import SeenModule, Sites
 from .sources import Sources
 
 _MAX_ITEMS_SEARCHED = 256
+_KEYS = (str, int)
 _IPYTHON_CACHES = ("In", "Out")
 # As in a state dict, torch's own wrappers are no part of a name.
 _WRAPPERS = re.compile(r"\._(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\b")
@@ -30,11 +31,12 @@ def members_of(name: str, value: object) -> Iterator[Named]:
     if kind in (list, tuple):
         yield from ((f"{name}[{i}]", item) for i, item in enumerate(items[:_MAX_ITEMS_SEARCHED]))
     elif issubclass(kind, dict):
-        entries = list(islice(dict.items(items), _MAX_ITEMS_SEARCHED))
-        yield from ((f"{name}[{key!r}]", item) for key, item in entries if type(key) in (str, int))
+        # Making pairs can start a collection, in which another thread can change the dictionary.
+        keys = [k for k in list(islice(dict.keys(items), _MAX_ITEMS_SEARCHED)) if type(k) in _KEYS]
+        yield from ((f"{name}[{key!r}]", dict.get(items, key)) for key in keys)
     elif kind.__dictoffset__ and not issubclass(kind, type | ModuleType | Tensor | nn.Module):
         try:
-            attributes = list(object.__getattribute__(value, "__dict__").items())
+            attributes = list(dict(object.__getattribute__(value, "__dict__")).items())
         except AttributeError:
             return
         yield from ((f"{name}.{key}", item) for key, item in attributes[:_MAX_ITEMS_SEARCHED])
@@ -143,7 +145,7 @@ def _candidates(scopes: list[Mapping[str, Any]]) -> list[Named]:
     direct = [
         (name, value)
         for scope in scopes
-        for name, value in list(scope.items())
+        for name, value in dict(scope).items()
         if type(name) is str and not name.startswith("_") and name not in _IPYTHON_CACHES
     ]
     inside = [member for name, value in direct for member in members_of(name, value)]
