@@ -20,7 +20,12 @@ def frames_behind(caller: FrameType | None, enclosing: Sequence[FrameType]) -> l
 def as_shown(frames: Sequence[FrameType], sources: Sources) -> tuple[list[FrameType], int]:
     """From the cell or the thread's function on, with the position of the user's innermost."""
     cells = [i for i, frame in enumerate(frames) if _runs_cell(frame)]
-    chain = [TracebackType(None, frame, 0, 0) for frame in frames[cells[-1] if cells else 0 :]]
+    start = cells[-1] if cells else 0
+    # Above the magic is IPython, and the user's functions if a line magic stands in one.
+    above = [f for f in frames[:start] if sources.locate(f) and not is_stand_in(f.f_code)]
+    if all(frame.f_code.co_name == "<module>" for frame in above):
+        above = []
+    chain = [TracebackType(None, frame, 0, 0) for frame in (*above, *frames[start:])]
     kept = [entry.tb_frame for entry in without_our_frames(chain)]
     users = [i for i, frame in enumerate(kept) if sources.locate(frame)]
     if users:

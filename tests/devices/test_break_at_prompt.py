@@ -116,6 +116,16 @@ def test_a_librarys_trainer_is_below_the_users_frame(kernel, tmp_path):
     assert kernel.eval("[n for n in (*vars(fitting), *globals()) if n.startswith('__pdb')]") == []
 
 
+def test_a_line_magic_in_a_function_has_that_functions_callers(kernel):
+    kernel.check(
+        "def inner(w):\n    %backward_trace --quiet --break-at Sin w.sin().backward()\n"
+        "def outer(secret):\n    inner(torch.ones((), requires_grad=True))"
+    )
+    answers = ["u", "u", "p secret + 1", "c"]
+    result = kernel.check("outer(4241)", on_input=lambda prompt: answers.pop(0))
+    assert "4242" in result.stdout
+
+
 def test_looking_changes_nothing(kernel):
     cell = """\
 import gc, weakref
