@@ -81,6 +81,7 @@ def test_tensors_die_when_they_would_have():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch has no TorchScript")
 def test_a_jit_trace_records_none_of_our_ops():
     def graph():
         with warnings.catch_warnings():

@@ -125,5 +125,6 @@ def test_lightning(notebook):
 @pytest.mark.parametrize("call", [3, 4], ids=["accumulating", "in the step"])
 def test_a_stop_in_lightning(notebook, call):
     pytest.importorskip("lightning")
-    # Lightning turns a KeyboardInterrupt into an exit.
-    notebook.stop(LIGHTNING, "model.net[2].weight", call, error="SystemExit")
+    # Lightning turns a KeyboardInterrupt into an exit, which IPython 7 itself fails to show.
+    plain = notebook.kernel.run("try:\n    raise KeyboardInterrupt\nfinally:\n    sys.exit(1)")
+    notebook.stop(LIGHTNING, "model.net[2].weight", call, error=plain.error)

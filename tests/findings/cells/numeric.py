@@ -115,7 +115,8 @@ CELLS = [
     forward("refused-by-a-distribution", """
         x = torch.zeros(2, 4)
         x = x / x.norm()  # culprit
-        action = torch.distributions.Categorical(logits=nn.Linear(4, 3)(x)).sample()
+        logits = nn.Linear(4, 3)(x)  # An earlier torch.compile turns validation off by default.
+        action = torch.distributions.Categorical(logits=logits, validate_args=True).sample()
     """, fix=("x.norm()", "(x.norm() + 1e-6)"), raises="ValueError"),
     vanishing("sign-activation", """
         first, second = nn.Linear(4, 8), nn.Linear(8, 1)
