@@ -1,5 +1,6 @@
 """Reads values out of untrusted JSON, and names the place of any that is wrong."""
 
+import math
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -63,6 +64,12 @@ def number(value: Any) -> float:
 def norm(value: Any) -> float:
     if (size := number(value)) < 0:
         raise unexpected(value, "zero or more")
+    return size
+
+
+def finite_norm(value: Any) -> float:
+    if not math.isfinite(size := norm(value)):
+        raise unexpected(value, "a finite number")
     return size
 
 

@@ -7,6 +7,7 @@ from .checked import (
     boolean,
     dict_of,
     field,
+    finite_norm,
     integer,
     list_of,
     norm,
@@ -41,7 +42,7 @@ _dropped = record(
     DroppedPasses,
     **dict.fromkeys(("first", "last", "count", "unfinished", "nonfinite", "nodes"), integer),
     **dict.fromkeys(("start_ns", "end_ns", "duration_ns"), integer),
-    **dict.fromkeys(("least_grad_norm", "greatest_grad_norm"), optional(norm)),
+    **dict.fromkeys(("least_grad_norm", "greatest_grad_norm"), optional(finite_norm)),
 )
 
 

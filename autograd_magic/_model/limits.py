@@ -34,8 +34,9 @@ class Limit:
 
 TEXT = Limit("bytes of text", 64 * 2**20, 64)
 _VALUES = Limit("values", 8_000_000, 12)
-_KEYS = Limit("keys", 100_000, 2)
+_KEYS = Limit("keys", 500_000, 2)
 _CONTAINERS = Limit("lists and objects", 2_000_000, 2)
+_PASSES = Limit("passes", 5_000, 1 / 8)
 _NODES = Limit("nodes", 20_000, 1)
 _DIMENSIONS = Limit("dimensions", 8_000_000, 12)
 _TEXT_PER_CONTAINER = 8
@@ -66,6 +67,7 @@ def _outside_strings(document: str) -> Iterator[str]:
 
 def check_trace(trace: TraceData, file_bytes: int) -> None:
     """For what is cheap to read, and costly to show."""
+    _PASSES.check(len(trace.passes), file_bytes)
     _NODES.check(sum(len(run.nodes) for run in trace.passes), file_bytes)
     gradients = (specs for run in trace.passes for specs in run.columns.gradients if specs)
     shapes = (spec.shape for specs in gradients for spec in specs if spec and spec.shape)

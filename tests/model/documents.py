@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 _SAMPLE = Path(__file__).parents[1] / "compatibility/samples/0.1.0/nan.json"
+LONG_LOOP = _SAMPLE.with_name("long-loop.json.gz")
 
 
 def sample():

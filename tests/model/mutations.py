@@ -51,7 +51,9 @@ def _resize_columns(document, random):
     table = random.choice(document["passes"])[random.choice(["nodes", "edges"])]
     count = len(next(iter(table.values())))
     rows = [*range(count), *range(count)[:8]] if random.random() < 0.6 else range(count // 2)
-    table.update({name: column and [column[at] for at in rows] for name, column in table.items()})
+    for name, column in table.items():
+        if isinstance(column, list) and len(column) == count:
+            table[name] = [column[at] for at in rows]
 
 
 def mutated(document, random):

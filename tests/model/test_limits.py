@@ -9,7 +9,7 @@ import torch
 
 import autograd_magic as am
 from autograd_magic._model import files, limits
-from tests.model.documents import packed, sample, with_graph
+from tests.model.documents import LONG_LOOP, packed, sample, with_graph
 from tests.support.oracles import traced
 from tests.support.outputs import export_all
 from tests.support.process import run_script
@@ -34,6 +34,7 @@ BOMBS = {
     "keys": lambda: bomb(MARK, b'{"":0},', 5),
     "nested too deeply": lambda: bomb(MARK, b"[", 1),
     "thousands of digits": lambda: bomb(MARK, b"9", 20),
+    "passes": lambda: with_entries(passes=with_graph(1)["passes"] * 11_000),
     "nodes": lambda: packed(with_graph(30_000)),
     "dimensions": lambda: packed(
         {**with_graph(1000), "specs": [{**sample()["specs"][0], "shape": [1] * 10_000}] * 2}
@@ -79,6 +80,14 @@ def test_bombs_are_refused_by_name_in_little_memory(tmp_path):
 def test_a_number_that_nothing_measures_is_located(tmp_path, column, value, cause):
     (tmp_path / "in").write_bytes(packed(with_graph(1, **{column: [value]})))
     with pytest.raises(am.TraceFileError, match=rf"nodes\.{column}\[0\] should be .*{cause}"):
+        am.load(tmp_path / "in")
+
+
+def test_the_range_of_dropped_norms_is_finite(tmp_path):
+    document = json.loads(gzip.decompress(LONG_LOOP.read_bytes()))
+    document["dropped"][0]["least_grad_norm"] = "nan"
+    (tmp_path / "in").write_bytes(packed(document))
+    with pytest.raises(am.TraceFileError, match=r"dropped\[0\].least_grad_norm should be a finite"):
         am.load(tmp_path / "in")
 
 
