@@ -52,7 +52,7 @@ class NodeTags:
         tag = self._built_in.get(id(metadata))
         if tag is not None:
             if not metadata:
-                return tag[1] if tag[0] is metadata else None
+                return None if tag[0] is None else tag[1]
             if tag[2] == sequence_number_of(node):
                 self._built_in[id(metadata)] = None, tag[1], tag[2]
                 return tag[1]

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from operator import itemgetter
 
-from .._engine.creation import next_sequence_number, nodes_made, only_node, sequence_number_of
+from .._engine.creation import next_sequence_number, nodes_made, only_node
 from .._engine.graph import Graph, RawNode, is_custom
 from .native_callers import NativeCallers
 from .node_tags import NodeTags
@@ -28,7 +28,7 @@ class NodeLog:
     def note(self, first: int, end: int, site: Site, result: object) -> None:
         """For the nodes that this thread numbered from `first` to `end` and that have no site."""
         if first < end:
-            self._tag(first, end, site, result)
+            self._tag(first, end, site, nodes_made(result, first, end))
             self._native_callers.op_made(first, end, result)
 
     def note_op(self, first: int, end: int, site: Site, result: object) -> None:
@@ -48,12 +48,11 @@ class NodeLog:
     def clear(self) -> None:
         self._tags.clear()
 
-    def _tag(self, first: int, end: int, site: Site, result: object) -> list[int]:
+    def _tag(self, first: int, end: int, site: Site, nodes: dict[RawNode, int]) -> list[int]:
         """Returns the numbers that are accounted for."""
         new: dict[int, RawNode | None] = {}
         known = []
-        for node in nodes_made(result, first, end):
-            number = sequence_number_of(node)
+        for node, number in nodes.items():
             if self._tags.site_of(node) is not None:
                 known.append(number)
             else:  # Of two with one number, either may be an input from another thread.
@@ -72,8 +71,13 @@ class SequenceLog(NodeLog):
         self.start = self._noted = next_sequence_number()
         self._ranges: list[tuple[int, int, Site]] = []
 
-    def _tag(self, first: int, end: int, site: Site, result: object) -> list[int]:
-        numbers = super()._tag(first, end, site, result)
+    def _tag(self, first: int, end: int, site: Site, nodes: dict[RawNode, int]) -> list[int]:
+        if self._noted <= first and len(set(nodes.values())) == len(nodes):
+            numbers = list(nodes.values())  # None can have a site yet, and none is in doubt.
+            for node, number in nodes.items():
+                self._tags.add(node, number, site)
+        else:
+            numbers = super()._tag(first, end, site, nodes)
         start = max(first, self._noted)
         for number in (*sorted(numbers), end):
             if start < number:

@@ -95,6 +95,8 @@ class SavedMemory:
         return found
 
     def _was_computed(self, index: int, tensor: Tensor, is_result: bool) -> bool:
+        if not (is_result or tensor.requires_grad):
+            return False
         graph, sites = self._graph, self._sites
         node = producer_of(tensor, graph.nodes[index] if is_result else None)
         producer = None if node is None else graph.index.get(node)
@@ -105,7 +107,9 @@ class SavedMemory:
 
     def _charge(self) -> None:
         for identity, held in list(self._held.items()):
-            if held.tensors and is_held_elsewhere(identity, held.tensors, self._tensors):
+            # Each Python number in an op is saved as 8 bytes, too many to look into.
+            slots = None if held.nbytes == 8 and held.spec.item_bytes == 8 else held.tensors
+            if slots and is_held_elsewhere(identity, slots, self._tensors):
                 del self._held[identity]
             elif (total := self.bytes_by_node[held.holders[0]]) is not None:
                 self.bytes_by_node[held.holders[0]] = total + held.nbytes

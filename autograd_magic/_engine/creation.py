@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
@@ -76,24 +76,27 @@ def _nodes_of(value: Any, depth: int) -> list[RawNode]:
         except RuntimeError:  # A view that may no longer be differentiated.
             return []
     if depth and issubclass(kind, _CONTAINERS):
-        base: Any = next(base for base in _CONTAINERS if issubclass(kind, base))
+        base: Any = tuple if issubclass(kind, tuple) else list if issubclass(kind, list) else dict
         items = list(dict.values(value) if base is dict else base.__iter__(value))
         if items and type(items[0]) is not float:
             return [node for item in items for node in _nodes_of(item, depth - 1)]
     return []
 
 
-def nodes_made(result: object, first: int, end: int) -> Iterator[RawNode]:
+def nodes_made(result: object, first: int, end: int) -> dict[RawNode, int]:
     """The nodes behind `result` with numbers in the range, which another thread's may share."""
     with _without_torch_function():
-        pending = _nodes_of(result, 3)
-    seen = set()
-    while pending:
-        node = pending.pop()
-        if node is not None and first <= node._sequence_nr() < end and node not in seen:
-            seen.add(node)
-            yield node
-            pending += [child for child, _ in node.next_functions]
+        pending = [(node, 0) for node in _nodes_of(result, 3)]
+    found: dict[RawNode, int] = {}
+    for node, _ in pending:
+        if (
+            node is not None
+            and first <= (number := node._sequence_nr()) < end
+            and node not in found
+        ):
+            found[node] = number
+            pending += node.next_functions
+    return found
 
 
 def function_code(node: RawNode, method_name: str) -> CodeType | None:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .graph import RawNode
-from .saved import blocks
+from .saved import blocks, is_plain
 
 _functorch = torch._C._functorch
 
@@ -22,10 +22,12 @@ def producer_of(tensor: Tensor, saver: RawNode | None) -> RawNode | None:
     if saver is None:
         base = tensor._base
         saver = (tensor if base is None else base).grad_fn
+    if saver is None or not (writes := tensor._version):
+        return saver
     # Each write in place has put a node before the first. A buffer had none to begin with.
     node = saver
-    for _ in range(tensor._version if node is not None else 0):
-        edges = node.next_functions  # type: ignore[union-attr]
+    for _ in range(writes):
+        edges = node.next_functions
         if not edges:
             break
         node = edges[0][0]
@@ -45,6 +47,10 @@ class _Account:
     def references(self) -> tuple[int, int]:
         """From Python and from C++."""
         return sys.getrefcount(self.tensor), self.tensor._use_count()  # type: ignore[attr-defined]
+
+    def has_others(self) -> bool:
+        (in_python, in_cpp), (alone, for_cpp) = self.references(), _calibration()
+        return in_python + in_cpp > alone + self.known + (for_cpp if in_cpp > 1 else 0)
 
 
 @functools.cache
@@ -82,14 +88,16 @@ def _accounts(slots: list[int], tensors: dict[int, Tensor]) -> tuple[list[_Accou
 
 def is_held_elsewhere(identity: int, slots: list[int], tensors: dict[int, Tensor]) -> bool:
     """`slots` has an id for each saved use of the storage. We must hold them only in `tensors`."""
+    if len(slots) == 1:  # The usual mask or index.
+        lone = _Account(tensors[slots[0]], known=2)
+        if is_plain(lone.tensor) and lone.tensor._base is None:
+            return _is_shared(lone.tensor.untyped_storage(), 1) or lone.has_others()
+        del lone
     block = {block._cdata: block for block in blocks(tensors[slots[0]])}[identity]
     accounts, users = _accounts(slots, tensors)
+    return _is_shared(block, users) or any(account.has_others() for account in accounts)
+
+
+def _is_shared(block: torch.UntypedStorage, users: int) -> bool:
     # One that cannot be resized is borrowed: from NumPy, a mapped file or another process.
-    if not block.resizable() or torch._C._storage_Use_Count(identity) - 1 > users:
-        return True
-    alone, for_cpp = _calibration()
-    for account in accounts:
-        in_python, in_cpp = account.references()
-        if in_python + in_cpp > alone + account.known + (for_cpp if in_cpp > 1 else 0):
-            return True
-    return False
+    return not block.resizable() or torch._C._storage_Use_Count(block._cdata) - 1 > users

@@ -51,17 +51,19 @@ def _tensors_in(packed: object) -> Iterator[Tensor]:
         raise Unreadable
 
 
-def _slots(node: RawNode) -> Iterator[tuple[str, Any]]:
+def _slots(node: RawNode) -> list[tuple[str, Any]]:
     attributes = _attributes.get(type(node))
+    found: list[tuple[str, Any]] = []
     for attribute, name in _saved_attributes(type(node)) if attributes is None else attributes:
         try:
             slots = getattr(node, attribute)
         except RuntimeError:
             continue  # Freed by an earlier pass.
         if type(slots) is tuple:
-            yield from ((name, slot) for slot in slots if slot is not None)
+            found += ((name, slot) for slot in slots if slot is not None)
         elif slots is not None:
-            yield name, slots
+            found.append((name, slots))
+    return found
 
 
 def saved_tensors(node: RawNode, checkpoints: list[Any] | None = None) -> list[tuple[str, Tensor]]:
@@ -80,10 +82,12 @@ def _unpacked(
         packed = slot.data
         if type(packed) in _PLAIN:
             tensors.append((name, packed))
+        elif packed is None:
+            continue
         elif type(packed).__module__ == "torch.utils.checkpoint":  # A placeholder.
             if checkpoints is not None:
                 checkpoints.append(_closed_over(slot.unpack_hook, "frame"))
-        elif packed is not None:
+        else:
             tensors += ((name, tensor) for tensor in _tensors_in(packed))
     return tensors
 
@@ -105,7 +109,7 @@ def checkpoint_inputs(checkpoint: Any, outer: list[Any]) -> list[Tensor]:
         slots = [("", arg) for arg in given if type(arg) is _SLOT]
         others = [given, _closed_over(recompute, "kwargs")]
     elif (saver := getattr(checkpoint, "input_saver", None)) is not None:  # Before torch 2.13.
-        slots = list(_slots(saver.grad_fn))
+        slots = _slots(saver.grad_fn)
         others = _closed_over(getattr(saver.grad_fn, "get_args", None), "args")
     else:
         raise Unreadable
@@ -158,11 +162,13 @@ def _parts(tensor: Any) -> list[Tensor]:
     raise Unreadable
 
 
+def is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in _PLAIN and tensor.layout is torch.strided and not _is_wrapped(tensor)
+
+
 def blocks(tensor: Tensor) -> list[torch.UntypedStorage]:
     """The memory behind the tensor."""
     try:
-        if type(tensor) in _PLAIN and tensor.layout is torch.strided and not _is_wrapped(tensor):
-            return [tensor.untyped_storage()]
         return [part.untyped_storage() for part in _parts(tensor)]
     except NotImplementedError:
         raise Unreadable from None
@@ -170,4 +176,10 @@ def blocks(tensor: Tensor) -> list[torch.UntypedStorage]:
 
 def storages(tensor: Tensor) -> list[tuple[int, int]]:
     """The identity and size of each block of memory behind the tensor."""
+    if is_plain(tensor):
+        try:
+            block = tensor.untyped_storage()
+        except NotImplementedError:
+            raise Unreadable from None
+        return [(block._cdata, int(block.nbytes()))]
     return [(block._cdata, int(block.nbytes())) for block in blocks(tensor)]
