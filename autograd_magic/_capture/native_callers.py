@@ -1,5 +1,6 @@
 """Sets the trap for C++ callers on each op's nodes, once such a caller is loaded."""
 
+from contextlib import suppress
 from time import monotonic
 
 from .._engine.creation import nodes_made
@@ -28,4 +29,5 @@ class NativeCallers:
 
     def function_made(self, node: RawNode) -> None:
         if self._look():
-            self._trap.set_on([node])
+            with suppress(RuntimeError):  # Older versions of torch take no hook this early.
+                self._trap.set_on([node])

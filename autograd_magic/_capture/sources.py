@@ -47,7 +47,8 @@ def _is_users(frame: FrameType) -> bool:
         return not _is_library_file(file)
     # Libraries generate code under such names too, as dataclasses and torch.fx do.
     home = frame.f_globals.get("__file__")
-    return not file.startswith(("<frozen", "<eval_with_key", "<timed ", "<magic-")) and (
+    generated = ("<frozen", "<eval_with_key", "<timed ", "<magic-", "<decorator-gen")
+    return not file.startswith(generated) and (
         not isinstance(home, str) or not _is_library_file(home)
     )
 
