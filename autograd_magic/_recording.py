@@ -33,7 +33,8 @@ class Recording:
         self._settings, self._mute = settings, checked_kinds(mute)
         self._listeners = [*listeners, *([SameThread()] if same_thread else [])]
         self._trace = Trace(light=bool(light))
-        self._running: tuple[Guard, Session, Tracer] | None = None
+        self._guard: Guard | None = None
+        self._running: tuple[Session, Tracer] | None = None
         self._error: BaseException | None = None
         self._has_begun = self._has_ended = False
 
@@ -49,29 +50,37 @@ class Recording:
             raise RuntimeError("A recording runs once. Call am.record() again for a new one.")
         self._has_begun = True
         tracer = Tracer(self._trace, self._mute)
-        guard = Guard(self._settings, [*self._listeners, tracer])
-        self._running = guard, guard.open(sys._getframe(1), find_cell, self._finish), tracer
-        self._trace.main_file = guard.main_file
+        guard = self._guard = Guard(self._settings, [*self._listeners, tracer])
+        try:
+            self._running = guard.open(sys._getframe(1), find_cell, self._finish), tracer
+            self._trace.main_file = guard.main_file
+        except BaseException:
+            self._release()
+            raise
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, tb: TracebackType | None) -> None:
-        assert self._running is not None
-        guard = self._running[0]
-        self._error = guard.outcome(error)
         try:
-            guard.close(self._error)
+            assert self._guard is not None
+            self._error = self._guard.outcome(error)
+            self._guard.close(self._error)
             if self._error is not None and self._error is not error:
                 raise self._error from None
         finally:
-            self._running, self._error, self._listeners = None, None, []
+            self._release()
+
+    def _release(self) -> None:
+        if self._guard is not None:
+            self._guard.release()
+        self._guard, self._running, self._error, self._listeners = None, None, None, []
 
     def _collector(self) -> Collector | None:
-        return self._running[2].collector if self._running else None
+        return self._running[1].collector if self._running else None
 
     def _finish(self) -> None:
-        if self._running is None:
+        if self._running is None or self._has_ended:
             return
-        _, session, tracer = self._running
+        session, tracer = self._running
         self._has_ended = True
         with Shield(tracer.notice, "the end of the trace"):
             tracer.finish(session.sources, self._error)

@@ -1,6 +1,8 @@
 """Prints the guard's cost, and how long a stop takes to land. `--soak N` runs the long soak."""
 
 import argparse
+import itertools
+import math
 import os
 import signal
 import statistics
@@ -16,6 +18,7 @@ import autograd_magic as am
 from tests.support.kernel import PRELUDE, Kernel
 from tests.support.soak import soak
 from tests.support.stopping import nest
+from tests.support.trainings import TRAININGS
 
 from .loading import LOAD, new_shell
 from .timing import machine, ratios
@@ -82,9 +85,10 @@ def latency(rounds: int) -> None:
 def long_soak(interrupts: int) -> None:
     with Kernel() as kernel:
         kernel.check(f"{PRELUDE}am.simulate_devices()")
-        for devices in (["cpu"], ["cpu", "sim:0", "sim:1"]):
-            landings = soak(kernel, devices, interrupts // 2)
-            print(f"{interrupts // 2} interrupts on {devices}, none lost or torn: {dict(landings)}")
+        cases = list(itertools.product(TRAININGS, (["cpu"], ["cpu", "sim:0", "sim:1"])))
+        for training, devices in cases:
+            landings = soak(kernel, training, devices, math.ceil(interrupts / len(cases)))
+            print(f"{training} on {devices}, none lost or torn: {dict(landings)}", flush=True)
 
 
 def main() -> None:

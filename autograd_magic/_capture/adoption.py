@@ -61,8 +61,8 @@ class Adoption:
         started, run_task = threads._set_native_id, pools._WorkItem.run
         sleeps, wakes = conditions._release_save, conditions._acquire_restore
 
-        def on_start(thread: Any) -> None:
-            started(thread)
+        def on_start(thread: Any, *args: Any, **kwargs: Any) -> None:
+            started(thread, *args, **kwargs)
             if getattr(thread, "_target", None) is not pools._worker:
                 self.adopt()
 

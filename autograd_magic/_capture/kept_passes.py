@@ -186,7 +186,8 @@ class KeptPasses:
     def notices(self) -> list[str]:
         notices = []
         if dropped := sum(stretch.count for stretch in self.dropped()):
-            kept = sum(len(step.passes) for step in self._ended())
+            with self._lock:
+                kept = sum(len(step.passes) for step in self._ended())
             events = [f"{at:,} ({name})" for (name, _), at in list(self._events.items()) if at]
             telling = f", and those where something new was seen: {', '.join(events[:_MAX_NAMED])}"
             notices.append(

@@ -2,9 +2,11 @@
 
 import os
 import threading
+from dataclasses import dataclass
 from types import FrameType
 from typing import ClassVar
 
+from .._engine import private
 from .._engine.compiled import never_compiled, watch_compiled_calls
 from .._engine.creation import next_sequence_number, watch_custom_functions, watch_torchscript
 from .._engine.faults import Shield
@@ -68,6 +70,14 @@ class _NamesKeeper(PassWatcher):
             names.close()
 
 
+@dataclass(eq=False)
+class _Stay:
+    """An observer that we put on a thread, until the last listener that relies on it has left."""
+
+    observer: ThreadObserver
+    is_new: bool
+
+
 class Session:
     _lock: ClassVar = threading.RLock()
     _current: ClassVar["Session | None"] = None
@@ -84,69 +94,105 @@ class Session:
         self._patches = Patches()
         self._adoption = Adoption(self._is_observed, self.observer, self.sources)
         self._local = threading.local()
-        self._clocks: list[PhaseClock] = []
-        self._put_on_by: dict[Listener, ThreadObserver] = {}
+        self._clocks: set[PhaseClock] = set()
+        self._stays: dict[Listener, _Stay] = {}
+        self._members: list[Listener] = []
         self._listeners: list[Listener] = []
+        """The members that are ready to be told of passes. Replaced whole, never changed."""
+        self._lacks = private.notices()
+        """Notices of what could not be installed, for each listener that joins."""
         self._names: dict[LivePass, Names] = {}
 
     @classmethod
     def join(cls, listener: Listener, frame: FrameType, find_cell: FindCell) -> "Session":
-        """Starts following this thread and the engine. `frame` runs the code to be followed."""
+        """Starts following this thread and the engine. `frame` runs the code to be followed.
+
+        `leave` must follow, also if this raises.
+        """
         with cls._lock:
-            session = cls._current = cls._current or cls(frame, find_cell)
-            is_first = not session._listeners
-            session._listeners = sorted([*session._listeners, listener], key=lambda x: x.nearness)
-            if is_first:
+            if (session := cls._current) is None:
+                session = cls._current = cls(frame, find_cell)
                 session._install()
-            if not session._is_observed():
-                session._put_on_by[listener] = session.observer()
-                session.observer().put_on()
-            session.observer().clock.close_forward()
-            with Shield(session.notice, "the start of the recording"):
+            session._observe_for(listener)
+            for message in session._lacks:
+                listener.notice(message)
+            session._members.append(listener)
+            with Shield(listener.notice, "the start of the recording"):
                 listener.joined(session)
+            # Last, since another thread's pass may call on it at once.
+            session._listeners = sorted(session._members, key=lambda member: member.nearness)
             return session
 
-    def leave(self, listener: Listener) -> None:
-        with self._lock:
-            with Shield(self.notice, "the end of the recording"):
+    @classmethod
+    def leave(cls, listener: Listener) -> None:
+        """Safe to repeat, if a signal's handler cuts it short."""
+        with cls._lock:
+            if (session := cls._current) is not None:
+                session._dismiss(listener)
+                if not session._members:
+                    session._close()
+
+    def _dismiss(self, listener: Listener) -> None:
+        for clock in list(self._clocks):
+            clock.close_forward()
+        self._listeners = [other for other in self._listeners if other is not listener]
+        if listener in self._members:
+            with Shield(listener.notice, "the end of the recording"):
                 listener.leaving(self)
-            for clock in self._clocks:
-                clock.close_forward()
-            if observer := self._put_on_by.pop(listener, None):
-                observer.take_off()
+            self._members.remove(listener)
+        self._stop_observing_for(listener)
+
+    def _observe_for(self, listener: Listener) -> None:
+        is_new = not self._is_observed()
+        observer = self.observer()
+        if not observer.is_on():
+            self._stays[listener] = _Stay(observer, is_new)
+            observer.put_on()
+        elif shared := [stay for stay in self._stays.values() if stay.observer is observer]:
+            self._stays[listener] = shared[-1]
+        observer.clock.close_forward()
+
+    def _stop_observing_for(self, listener: Listener) -> None:
+        stay = self._stays.get(listener)
+        if stay is not None and list(self._stays.values()).count(stay) == 1:
+            stay.observer.take_off()
+            if stay.is_new and getattr(self._local, "observer", None) is stay.observer:
+                self._clocks.discard(stay.observer.clock)
                 self._local.observer = None
-            self._listeners = [other for other in self._listeners if other is not listener]
-            if not self._listeners:
-                self._close()
+        self._stays.pop(listener, None)
 
     def _install(self) -> None:
         patches = self._patches
-        EngineProxy(self._watch, self.notice, patches)
+        with Shield(self._lack, "any pass"):
+            EngineProxy(self._watch, self.notice, patches)
         patches.on_undo(self._trap.remove)
-        with Shield(self.notice, "inference through nn.Transformer's fused kernels"):
+        with Shield(self._lack, "inference through nn.Transformer's fused kernels"):
             keep_fast_paths(patches)
-        with Shield(self.notice, "the lines of custom Functions"):
+        with Shield(self._lack, "the lines of custom Functions"):
             watch_custom_functions(patches, self._custom_function_begins)
-        with Shield(self.notice, "the lines of TorchScript calls"):
+        with Shield(self._lack, "the lines of TorchScript calls"):
             watch_torchscript(patches, self._torchscript_ran)
-        with Shield(self.notice, "the lines of compiled functions"):
-            watch_compiled_calls(patches, self._cross_compiled_call)
-        with Shield(self.notice, "the lines of ops on other threads"):
+        watch_compiled_calls(patches, self._cross_compiled_call, self._lack)
+        with Shield(self._lack, "the lines of ops on other threads"):
             self._adoption.install(patches)
 
+    def _lack(self, message: str) -> None:
+        self._lacks.append(message)
+        self.notice(message)
+
     def _close(self) -> None:
-        Session._current = None
         self.observation.active = False
         self._patches.undo()
         # An observer can outlive the session on a busy thread, and must not keep nodes' metadata.
         self._origins.other_threads.clear()
+        Session._current = None
 
     @classmethod
     def _close_in_forked_child(cls) -> None:
         """A DataLoader's worker inherits our patches, with nobody to read what they record."""
         cls._lock = threading.RLock()
         if cls._current is not None:
-            cls._current._listeners = []
+            cls._current._members, cls._current._listeners = [], []
             cls._current._close()
 
     def _is_observed(self) -> bool:
@@ -159,7 +205,7 @@ class Session:
             is_first = threading.get_native_id() == self._first_thread
             log = self._origins.first_thread if is_first else self._origins.other_threads
             observer = self._local.observer = ThreadObserver(self.observation, log)
-            self._clocks.append(observer.clock)
+            self._clocks.add(observer.clock)
         return observer
 
     def _watch(self, live: LivePass, frame: FrameType, watchers: list[PassWatcher]) -> None:
@@ -200,6 +246,11 @@ class Session:
         if self._is_observed():
             with Shield(self.notice, "the line of a compiled function"):
                 self.observer().cross_compiled_call(frame)
+
+    @classmethod
+    def notice_to_all(cls, message: str) -> None:
+        if (session := cls._current) is not None:
+            session.notice(message)
 
     def notice(self, message: str) -> None:
         for listener in self._listeners:

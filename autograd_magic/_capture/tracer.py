@@ -4,6 +4,7 @@ import sys
 from threading import get_native_id
 from time import perf_counter_ns
 
+from .._engine import private
 from .._engine.faults import Shield
 from .._engine.live_pass import AtEnd, LivePass, PassWatcher
 from .._model import Finding, Pass, Phase, Thread, TraceData
@@ -29,6 +30,7 @@ class Tracer(Listener):
     def __init__(self, trace: TraceData, mute: frozenset[str]) -> None:
         self._mute = mute
         self._trace = trace
+        trace.light = trace.light or not private.has(private.Feature.VALUES)
         self._origin_ns = perf_counter_ns()
         self._threads: dict[int, Thread] = {get_native_id(): this_thread()}
         self._running: dict[LivePass | None, tuple[Pass, Step]] = {}
@@ -41,7 +43,8 @@ class Tracer(Listener):
         return self._collector
 
     def joined(self, session: Session) -> None:
-        self._collector = Collector(session, self._trace.light)
+        if private.has(private.Feature.FINDINGS):
+            self._collector = Collector(session, self._trace.light)
 
     def leaving(self, session: Session) -> None:
         if self._collector is not None:

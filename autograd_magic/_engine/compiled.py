@@ -8,8 +8,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeVar
 
-import torch
-
+from . import private
+from .faults import Report, Shield
 from .patches import Patches
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,11 +18,10 @@ _DISABLED_FROM_START = os.environ.get("TORCH_COMPILE_DISABLE") == "1"
 
 
 def _skipped(function: Function, *, with_callees: bool) -> Function:
-    dynamo: Any = torch._C._dynamo.eval_frame
-    actions = dynamo._FrameAction
-    callees = actions.SKIP if with_callees else actions.DEFAULT
-    strategy = dynamo._FrameExecStrategy(actions.SKIP, callees)
-    dynamo.set_code_exec_strategy(function.__code__, strategy)
+    if private.has(private.Feature.COMPILE):
+        actions = private.FrameAction
+        callees = actions.SKIP if with_callees else actions.DEFAULT
+        private.set_frame_strategy(function.__code__, private.FrameStrategy(actions.SKIP, callees))
     return function
 
 
@@ -38,9 +37,10 @@ def not_compiled_itself(function: Function) -> Function:
 
 def is_being_traced_by_compiler() -> bool:
     """AOTAutograd calls the engine on fake tensors to build its backward graph."""
-    keys = torch._C._TorchDispatchModeKey
-    tracing = torch._guards.TracingContext.try_get()
-    return tracing is not None or torch._C._get_dispatch_mode(keys.PROXY) is not None
+    if private.tracing_context() is not None:
+        return True
+    mode = private.PROXY_MODE
+    return mode is not None and private.dispatch_mode_for(mode) is not None
 
 
 def compiled_autograd_is_on() -> bool:
@@ -94,10 +94,16 @@ def result_of_compiled_call(frame: FrameType) -> object:
     return frame.f_locals.get("result") if "result" in frame.f_code.co_varnames else None
 
 
-def watch_compiled_calls(patches: Patches, crossing: Callable[[FrameType], None]) -> None:
+def watch_compiled_calls(
+    patches: Patches, crossing: Callable[[FrameType], None], report: Report
+) -> None:
     """Calls `crossing` with the same frame on the way into and out of each compiled function."""
 
     def watch(dynamo: Any) -> None:
+        with Shield(report, "the lines of compiled functions"):  # It may be the user's import.
+            patch(dynamo)
+
+    def patch(dynamo: Any) -> None:
         switch = dynamo._maybe_set_eval_frame
         stepped_in: set[int] = set()
 

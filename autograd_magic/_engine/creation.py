@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from torch.autograd.function import BackwardCFunction
 
+from . import private
 from .compiled import never_compiled
 from .graph import RawNode
 from .patches import Patches
 from .stand_ins import stand_in_for
 
-next_sequence_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
+next_sequence_number: Callable[[], int] = private.next_sequence_number
 """Counts the nodes that this thread has made."""
 
-_without_torch_function: Any = torch._C.DisableTorchFunction
 _CONTAINERS = (tuple, list, dict)
 
-MODULE_CALL: CodeType = torch.nn.Module._call_impl.__code__
+MODULE_CALL = private.MODULE_CALL
 NODE_ENTRIES: tuple[CodeType, ...] = tuple(
     getattr(BackwardCFunction, name).__code__
     for name in ("apply", "apply_boxed")
@@ -53,7 +53,7 @@ def only_node(result: object, number: int) -> RawNode | None:
     """The built-in node of a plain tensor, if it has this number."""
     if type(result) is not torch.Tensor:
         return None
-    with _without_torch_function():
+    with private.without_torch_function():
         node: Any = result.grad_fn
     is_it = node is not None and node._sequence_nr() == number
     return node if is_it and not isinstance(node, BackwardCFunction) else None
@@ -63,7 +63,7 @@ def written_by(args: Sequence[object]) -> object:
     """What an op that returns nothing wrote to. Asking a view for its node would make one."""
     target = args[0] if args else None
     if isinstance(target, torch.Tensor):
-        with _without_torch_function():
+        with private.without_torch_function():
             return target if target._base is None else target._base
     return None
 
@@ -85,7 +85,7 @@ def _nodes_of(value: Any, depth: int) -> list[RawNode]:
 
 def nodes_made(result: object, first: int, end: int) -> dict[RawNode, int]:
     """The nodes behind `result` with numbers in the range, which another thread's may share."""
-    with _without_torch_function():
+    with private.without_torch_function():
         pending = [(node, 0) for node in _nodes_of(result, 3)]
     found: dict[RawNode, int] = {}
     for node, _ in pending:
@@ -136,5 +136,5 @@ def watch_torchscript(patches: Patches, ran: Callable[[object, int, FrameType], 
 
         return watched_call
 
-    for kind in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+    for kind in private.SCRIPTED:
         patches.set(kind, "__call__", watched(kind.__call__))

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from . import private
 from .pieces import compact, pieces
 
 Norm = float | Tensor
@@ -22,7 +23,6 @@ _FEW = 4096
 _LEAST_IN_SINGLE = 1e-15  # Root mean squares above which squares that underflow do not matter.
 _LEAST_IN_DOUBLE = 1e-140
 _WIDENED_BY_CUDA = (torch.float32, torch.float16, torch.bfloat16)
-_foreach_norm = getattr(torch, "_foreach_norm", None)
 
 
 def combined(parts: Iterable[float]) -> float:
@@ -44,7 +44,7 @@ def dense_norm(values: Tensor) -> Norm:
     if values.is_complex():
         values = torch.view_as_real(values.conj() if values.is_conj() else values)
     if values.is_neg():
-        values = torch._neg_view(values)  # Any other op would first make the negated copy.
+        values = private.negated_view(values)  # Any other op would first make the negated copy.
     values, repeats = compact(values)
     if values.is_cpu:
         return _on_host(values) * math.sqrt(repeats)
@@ -81,9 +81,9 @@ def _piece_on_host(piece: Tensor) -> float:
 
 def _widened_on_device(values: Tensor) -> Tensor:
     is_flat = values.stride() == (1,)
-    if values.is_cuda and is_flat and values.dtype in _WIDENED_BY_CUDA and _foreach_norm:
+    if values.is_cuda and is_flat and values.dtype in _WIDENED_BY_CUDA and private.foreach_norm:
         # This kernel widens each number as it reads it, where `vector_norm` widens a copy.
-        norm: Tensor = _foreach_norm([values], 2, dtype=torch.float64)[0]
+        norm: Tensor = private.foreach_norm([values], 2, dtype=torch.float64)[0]
         return norm
     parts = list(pieces(values))
     if len(parts) == 1:

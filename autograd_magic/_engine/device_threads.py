@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable
 
 import torch
 
+from .proxy import unwatched_engine
 from .tensors import unwatched
 
 _SERVED_BY_CALLER = ("cpu", "meta", "lazy")
-# Every instance is a handle on the one engine, and this one is not behind our proxy.
-_engine = torch._C._ImperativeEngine()
 
 
 def with_own_thread(devices: Iterable[str]) -> set[str]:
@@ -31,6 +30,6 @@ def visit(devices: Iterable[str], errand: Callable[[], object] | None = None) ->
             leaf = torch.zeros((), device=device, requires_grad=True)
             if errand is not None:
                 leaf.register_hook(hook)
-            _engine.run_backward(
+            unwatched_engine().run_backward(
                 (leaf,), (torch.zeros((), device=device),), False, False, (), True, True
             )

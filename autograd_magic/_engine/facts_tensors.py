@@ -11,20 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from . import private
 from .compiled import never_compiled, not_compiled_itself
 from .patches import Patches
 from .pieces import compact, pieces
 from .stand_ins import stand_in_for
 from .tensors import Norm, dense_values, runs_user_code, unwatched
 
-without_torch_function: Any = torch._C.DisableTorchFunction
-_transforms_are_active: Callable[[], bool] = torch._C._are_functorch_transforms_active
-_address: Callable[[Tensor], int] = torch._C._storage_address  # type: ignore[attr-defined]
-_data_address: Callable[[Tensor], int] = torch._C._data_address  # type: ignore[attr-defined]
-_jit_is_tracing: Callable[[], bool] = torch._C._is_tracing
-_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_profiler_is_on = torch._C._autograd._profiler_enabled
+without_torch_function: Any = private.without_torch_function
 
 LOSS_SCALING: CodeType = torch.amp.GradScaler.scale.__code__
 ENROLMENT: CodeType = getattr(
@@ -42,9 +36,15 @@ _HALVES = (torch.float16, torch.bfloat16)
 _FEW = 32
 
 
+def is_grad_decorator(code: CodeType) -> bool:
+    """Newer versions of torch give each decorated function a renamed copy of this code."""
+    ours = GRAD_DECORATOR
+    return (code.co_firstlineno, code.co_filename) == (ours.co_firstlineno, ours.co_filename)
+
+
 def is_being_transformed() -> bool:
     """Under `torch.func` tensors are stand-ins, and `torch.jit.trace` would record our ops."""
-    return _transforms_are_active() or _jit_is_tracing()
+    return bool(private.transforms_are_active() or private.jit_is_tracing())
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -55,15 +55,16 @@ def is_readable(tensor: Tensor) -> bool:
 def address(tensor: Tensor) -> int | None:
     """Shared by all views of one storage, and reused once that is freed."""
     try:
-        return _address(tensor)
+        found: int = private.storage_address(tensor)
     except RuntimeError:
         return None
+    return found
 
 
 def has_memory(tensor: Tensor) -> bool:
     """FSDP frees a saved parameter's storage, and forward-mode AD has zeros that never had one."""
     # A Python object for the storage would last, and keep the engine from summing in place.
-    return not tensor._is_zerotensor() and bool(_data_address(tensor) or not tensor.numel())
+    return not tensor._is_zerotensor() and bool(private.data_address(tensor) or not tensor.numel())
 
 
 def version(tensor: Tensor) -> int | None:
@@ -78,7 +79,7 @@ def revive(reference: "weakref.ref[Tensor]") -> Tensor | None:
     tensor = reference()
     if tensor is not None:
         # Its Python object may have been kept by C++ alone.
-        torch._C.TensorBase._fix_weakref(tensor)  # type: ignore[attr-defined]
+        private.fix_weak_reference(tensor)
     return tensor
 
 
@@ -127,7 +128,12 @@ def total(tensor: Tensor) -> Norm | None:
         type(tensor) is Tensor
         and tensor.is_cpu
         and tensor.layout is torch.strided
-        and not (tensor.is_nested or _dispatch_modes() or _profiler_is_on() or _is_wrapped(tensor))
+        and not (
+            tensor.is_nested
+            or private.dispatch_modes()
+            or private.profiler_is_on()
+            or private.is_wrapped(tensor)
+        )
     ):
         try:
             if tensor.dim() == 1 and tensor.numel() <= _FEW:

@@ -5,7 +5,7 @@ import gc
 import sys
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -27,12 +27,12 @@ class GradientSnapshot:
     gradient: Tensor | None
     gradient_version: int
     copy: Tensor | None = None
+    """The values to put back. It is never written to, so snapshots can share it."""
 
     @classmethod
     def of(cls, owner: Tensor) -> "GradientSnapshot":
         with unwatched():
-            # Reading `.grad` warns for a tensor that is only about to retain it.
-            gradient = owner.grad if owner.is_leaf or owner.retains_grad else None
+            gradient = _gradient_of(owner)
             return cls(owner, _version(owner), gradient, _version(gradient))
 
     def keep_values(self) -> None:
@@ -41,10 +41,22 @@ class GradientSnapshot:
             with unwatched(), torch.no_grad():
                 self.copy = self.gradient.clone()
 
-    def has_changed(self) -> bool:
-        with unwatched():
-            gradient = self.gradient
-            return self.owner.grad is not gradient or _version(gradient) != self.gradient_version
+    def with_values(self) -> "GradientSnapshot":
+        """One that no later write to the gradient can change."""
+        snapshot = replace(self)
+        if snapshot.copy is None:
+            snapshot.keep_values()
+        return snapshot
+
+    def plus(self, share: Tensor) -> "GradientSnapshot":
+        """As it would be had the engine added `share` first."""
+        values = self.gradient if self.copy is None else self.copy
+        with unwatched(), torch.no_grad():
+            if values is None:
+                return replace(self, copy=share)
+            if values.layout != share.layout:
+                raise RuntimeError("The engine would have replaced the gradient.")
+            return replace(self, copy=values + share)
 
     def owner_was_updated(self) -> bool:
         with unwatched():
@@ -54,6 +66,11 @@ class GradientSnapshot:
         """Returns whether the gradient is now exactly as it was."""
         with unwatched(), torch.no_grad():
             gradient = self.gradient
+            if gradient is None and self.copy is not None:
+                is_dense = self.copy.layout == torch.strided
+                fresh = torch.empty_like(self.owner, dtype=self.copy.dtype) if is_dense else None
+                self.owner.grad = self.copy.clone() if fresh is None else fresh.copy_(self.copy)
+                return True
             self.owner.grad = gradient
             if gradient is None or self.copy is None:
                 return _version(gradient) == self.gradient_version
@@ -61,6 +78,23 @@ class GradientSnapshot:
                 gradient.resize_as_sparse_(self.copy)
             gradient.copy_(self.copy)
             return True
+
+
+def _gradient_of(owner: Tensor) -> Tensor | None:
+    # Reading `.grad` warns for a tensor that is only about to retain it.
+    return owner.grad if owner.is_leaf or owner.retains_grad else None
+
+
+def gradient_mark(owner: Tensor) -> object:
+    """Changes when the gradient is replaced or written to, and does not keep it alive."""
+    with unwatched():
+        gradient = _gradient_of(owner)
+        return id(gradient), _version(gradient)
+
+
+def detached_copy(tensor: Tensor) -> Tensor:
+    with unwatched(), torch.no_grad():
+        return tensor.clone()
 
 
 def _version(tensor: Tensor | None) -> int:
@@ -92,8 +126,8 @@ class RetainingTensors:
         retain_grad = Tensor.retain_grad
 
         @functools.wraps(retain_grad)
-        def noting_retain_grad(tensor: Tensor) -> None:
-            stand_in_for(sys._getframe(1))(retain_grad, (tensor,), {})
+        def noting_retain_grad(tensor: Tensor, *args: Any, **kwargs: Any) -> None:
+            stand_in_for(sys._getframe(1))(retain_grad, (tensor, *args), kwargs)
             self._note(tensor)
 
         patches.set(Tensor, "retain_grad", noting_retain_grad)

@@ -8,12 +8,14 @@ import torch
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
+from . import private
 from .deep_graphs import SAFE_DEPTH, make_safe_to_free
 
 RawNode = Any
 """One of torch's own nodes. They share no base class."""
 
-_LEAF = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+
+_LEAF = "torch::autograd::AccumulateGrad"
 
 
 def is_custom(node: RawNode) -> bool:
@@ -23,7 +25,7 @@ def is_custom(node: RawNode) -> bool:
 def _root_edge(root: object) -> tuple[RawNode, int] | None:
     if isinstance(root, GradientEdge):
         return root.node, root.output_nr
-    with torch._C.DisableTorchFunction():
+    with private.without_torch_function():
         if not isinstance(root, torch.Tensor) or not root.requires_grad:
             return None  # The engine will say what is wrong with it.
         node = root.grad_fn or _node_of_leaf(root)
@@ -31,15 +33,17 @@ def _root_edge(root: object) -> tuple[RawNode, int] | None:
 
 
 def _node_of_leaf(leaf: torch.Tensor) -> RawNode | None:
+    if not private.has(private.Feature.LEAF_ROOTS):
+        return None
     # A simulated tensor has no kernels but those of its own Python dispatch.
-    unseen = nullcontext if leaf.device.type == "sim" else torch._C._DisableTorchDispatch
+    unseen = nullcontext if leaf.device.type == "sim" else private.without_dispatch
     with torch.inference_mode(False), torch.enable_grad(), unseen():
         with suppress(AttributeError, AssertionError, RuntimeError):
             return get_gradient_edge(leaf).node
         # That takes a view: a sparse leaf has none, and that of a finished `vjp` has no history.
         # This node is joined to its input with no op at all.
         with suppress(AttributeError, RuntimeError):
-            made: Any = torch._C._functions.UndefinedGrad()(leaf)
+            made: Any = private.UndefinedGrad()(leaf)
             return made.grad_fn.next_functions[0][0]
     return None  # A batched input of a finished `vjp`. The other roots may still lead to it.
 
@@ -59,14 +63,19 @@ class Graph:
             if starts:
                 self._walk()
         finally:
-            if len(self.nodes) > SAFE_DEPTH:
+            has_numbers = all(hasattr(node, "_sequence_nr") for node in self.nodes[:1])
+            if has_numbers and len(self.nodes) > SAFE_DEPTH:
                 for node in self.nodes:
                     make_safe_to_free(node)
-        self.sequence_numbers: list[int] = [node._sequence_nr() for node in self.nodes]
+        self.sequence_numbers: list[int] = [
+            node._sequence_nr() if has_numbers else 0 for node in self.nodes
+        ]
         shared: dict[str, str] = {}
         self.names = [shared.setdefault(name, name) for name in (n.name() for n in self.nodes)]
         self.leaves: dict[int, torch.Tensor] = {
-            index: node.variable for index, node in enumerate(self.nodes) if type(node) is _LEAF
+            index: self.nodes[index].variable
+            for index, name in enumerate(self.names)
+            if name == _LEAF
         }
 
     def _walk(self) -> None:

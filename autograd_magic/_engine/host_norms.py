@@ -15,6 +15,8 @@ import numpy
 import torch
 from torch import Tensor
 
+from . import private
+
 _MAX_COPIED_BYTES = 8192  # For these, any call is most of the cost, so many share one.
 _BATCH = 64
 _MAX_BYTES = 4 << 20  # Beyond this torch's threads win.
@@ -23,16 +25,17 @@ _ROW = 2048  # A longer sum in single precision drifts by more than a millionth.
 _LEAST_EXACT_SQUARE = 1e-30
 
 _memory_at: Callable[[int], Any] = (ctypes.c_char * _MAX_BYTES).from_address
-_dispatch_keys = torch._C._dispatch_keys
-_function_modes = torch._C._len_torch_function_stack
-with torch.inference_mode(False), torch._C.DisableTorchFunction():
-    _ORDINARY = _dispatch_keys(torch.empty(0, device="cpu"))
+_dispatch_keys, _function_modes = private.dispatch_keys, private.function_modes
+with torch.inference_mode(False), private.without_torch_function():
+    _ORDINARY = _dispatch_keys and _dispatch_keys(torch.empty(0, device="cpu"))
     """Any other keys mean a device, a layout or a wrapper whose memory is not simply its values."""
 
 
 def _dense_size(tensor: Tensor) -> int:
     """In bytes, or zero unless it is a dense float32 tensor on the CPU."""
-    if type(tensor) is not Tensor or _function_modes() or _dispatch_keys(tensor) != _ORDINARY:
+    if _ORDINARY is None or type(tensor) is not Tensor or _function_modes():
+        return 0
+    if _dispatch_keys(tensor) != _ORDINARY:
         return 0
     is_dense = tensor.is_contiguous() or tensor.stride() == (1, tensor.size(0))
     return tensor.nbytes if is_dense and tensor.dtype is torch.float32 else 0

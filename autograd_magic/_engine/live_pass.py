@@ -3,22 +3,23 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter_ns
 
-import torch
 from torch import Tensor
 
+from . import private
 from .compiled import never_compiled
 from .faults import Report, report_fault
 from .graph import Graph
 from .node_hooks import Hook, NodeHooks
-from .task_slot import read_slot, write_slot
+from .patches import Patches
+from .task_slot import current_task, read_slot, write_slot
 
 Gradients = Sequence[Tensor | None]
 NodeCallback = Callable[[int, Gradients], None]
 
-_current_task = torch._C._current_graph_task_id
-_current_node = torch._C._current_autograd_node
+_current_node = private.current_node
 _ENDED = -2
 """No task has this number."""
 _native_passes: dict[int | None, "LivePass"] = {}
@@ -81,12 +82,12 @@ class AtEnd(PassWatcher):
 
 
 def current_pass() -> "LivePass | None":
-    run = _native_passes.get(_current_task()) if _native_passes else None
+    run = _native_passes.get(current_task()) if _native_passes else None
     return run or read_slot()
 
 
 def is_inside_engine() -> bool:
-    return _current_task() != -1
+    return current_task() != -1
 
 
 class _NativeIds(dict[int, int]):
@@ -113,6 +114,8 @@ class LivePass:
         self.hooks_ns = 0
         self.native_ids = _NativeIds()
         """Indexed by `get_ident()`, it spares each node the system call of `get_native_id()`."""
+        self.cleanups = Patches()
+        """Undone after the pass, also if a signal's handler raises in the middle of our work."""
         self._report = report
         self._task: int | None = None
         self._hooks: NodeHooks | None = None
@@ -126,7 +129,7 @@ class LivePass:
 
     def join_running_task(self, gradients: Gradients, end: Callable[[BaseException], None]) -> None:
         """From inside the first node. With no frame of ours around the pass, a hook ends it."""
-        self._task, self._end_in_hook = _current_task(), end
+        self._task, self._end_in_hook = current_task(), end
         _native_passes[self._task] = self
         if self._before is not None:
             self._before(0, gradients)
@@ -156,6 +159,7 @@ class LivePass:
         return self._hooks is not None and self._hooks.have_company()
 
     def enter(self) -> None:
+        self.cleanups.on_undo(partial(write_slot, self.parent))
         write_slot(self)
         self.started_ns = perf_counter_ns()
 
@@ -166,14 +170,14 @@ class LivePass:
     def _claims_task(self) -> bool:
         """Nested and concurrent passes share nodes, and so fire each other's hooks."""
         if self._task is None and current_pass() is self:
-            self._task = _current_task()
+            self._task = current_task()
             return True
         return False
 
     def _hook(self, callbacks: Sequence[NodeCallback]) -> Hook:
         @never_compiled
-        def hook(index: int, gradients: Gradients, _incoming: object = None) -> None:
-            if _current_task() != self._task and not self._claims_task():
+        def hook(index: int, gradients: Gradients, *_more: object) -> None:
+            if current_task() != self._task and not self._claims_task():
                 return
             for callback in callbacks:
                 try:
@@ -186,7 +190,7 @@ class LivePass:
                     raise
 
         @never_compiled
-        def timed_hook(index: int, gradients: Gradients, _incoming: object = None) -> None:
+        def timed_hook(index: int, gradients: Gradients, *_more: object) -> None:
             began = perf_counter_ns()
             hook(index, gradients)
             self.hooks_ns += perf_counter_ns() - began

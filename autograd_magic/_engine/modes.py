@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from . import private
 from .compiled import never_compiled
 from .patches import Patches
 from .stand_ins import MAX_DISPATCH_FRAMES, Caller, stand_in_for
 
 PYTHON_DISPATCH: CodeType = torch.overrides.handle_torch_function.__code__
-LABEL_BEGINS = torch.ops.profiler._record_function_enter_new
-LABEL_ENDS = torch.ops.profiler._record_function_exit._RecordFunction
+LABEL_BEGINS = private.LABEL_BEGINS
+LABEL_ENDS = private.LABEL_ENDS
 
 QUERIES = frozenset(
     {Tensor.dim, Tensor.size, Tensor.numel, Tensor.is_floating_point, Tensor.is_contiguous}
@@ -25,10 +26,9 @@ QUERIES = frozenset(
 )
 """A third of a model's calls, which neither warn nor make or change a tensor."""
 
-_stack_size = torch._C._len_torch_function_stack
-_mode_at = torch._C._get_function_stack_at
-_push = torch._C._push_on_torch_function_stack
-_pop = torch._C._pop_torch_function_stack
+_CAN_OBSERVE = private.has(private.Feature.LINES)
+_stack_size, _mode_at = private.function_modes, private.function_mode_at
+_push, _pop = private.push_function_mode, private.pop_function_mode
 
 # nn.Softmax has the deepest `stacklevel` in torch: three frames above the function.
 _WARNING_DEPTH = 3
@@ -40,7 +40,12 @@ class QuietMode(TorchFunctionMode):
     def __init__(self) -> None:
         self.thread_ident = threading.get_ident()
 
+    def is_on(self) -> bool:
+        return self in _quiet_modes()
+
     def put_on(self, position: int | None = None) -> None:
+        if not _CAN_OBSERVE:
+            return
         above = [] if position is None else [_pop() for _ in range(_stack_size() - position)]
         for mode in (self, *reversed(above)):
             _push(mode)
@@ -153,7 +158,7 @@ def _frame_running(func: Any, dispatch: FrameType) -> FrameType | None:
 def _has_other_torch_function(tensors: Any) -> bool:
     ours = [(mode, mode.take_off()) for mode in _quiet_modes()]
     try:
-        return bool(torch._C._has_torch_function(tensors))
+        return bool(private.has_torch_function(tensors))
     finally:
         for mode, position in reversed(ours):
             mode.put_on(position)
@@ -171,4 +176,5 @@ class _OverridesModule(ModuleType):
 
 def keep_fast_paths(patches: Patches) -> None:
     """`nn.Transformer*` leave their fused kernels, and change their numbers, if they see a mode."""
-    patches.set_class(torch.overrides, _OverridesModule)
+    if _CAN_OBSERVE:
+        patches.set_class(torch.overrides, _OverridesModule)

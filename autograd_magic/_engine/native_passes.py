@@ -8,6 +8,7 @@ usual watching from there.
 import sys
 import threading
 from collections.abc import Iterable
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -15,7 +16,8 @@ import torch
 from torch.autograd import Variable
 from torch.autograd.graph import GradientEdge
 
-from .._process.interpreter import thread_frames
+from .._process.interpreter import thread_stack, without_collections
+from . import private
 from .compiled import never_compiled
 from .deep_graphs import SAFE_DEPTH, make_safe_to_free
 from .faults import Report, Shield
@@ -45,7 +47,7 @@ class NativePassTrap:
         self._prune_at = SAFE_DEPTH
 
     def set_on(self, nodes: Iterable[RawNode]) -> None:
-        for node in nodes:
+        for node in nodes if private.has(private.Feature.NATIVE_PASSES) else ():
             handle = node.register_prehook(self._spring)
             self._handles[id(handle)] = handle
             if len(self._handles) > self._prune_at:
@@ -74,18 +76,19 @@ class NativePassTrap:
             ident = caller.thread_ident if caller else threading.get_ident()
             slot = next((i for i, gradient in enumerate(gradients) if gradient is not None), 0)
             call = EngineCall(
-                [GradientEdge(torch._C._current_autograd_node(), slot)],
-                retain_graph=torch._C._autograd._get_current_graph_task_keep_graph(),
+                [GradientEdge(private.current_node(), slot)],
+                retain_graph=private.task_keeps_graph(),
                 create_graph=torch.is_grad_enabled(),
                 inputs=(),
                 accumulates=True,
                 native_caller=ident,
             )
             Variable._execution_engine.queue_callback(_Ending(watching))
-            watching.begin(call, self._watch, _frame_of(ident))
+            # The caller's frames are walked, and it may be running nodes of its own.
+            without_collections(partial(watching.begin, call, self._watch, _frame_of(ident)))
         if watching.run is not None:
             watching.run.join_running_task(gradients, watching.end)
 
 
 def _frame_of(ident: int) -> FrameType:
-    return sys._getframe(1) if ident == threading.get_ident() else thread_frames()[ident]
+    return sys._getframe(1) if ident == threading.get_ident() else thread_stack(ident)[0]

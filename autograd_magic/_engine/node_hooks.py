@@ -28,9 +28,9 @@ def register_without_handles(patches: Patches) -> None:
     usual: Any = Function._register_hook
 
     @never_compiled
-    def register(hooks: _Hooks | None, hook: Any) -> Any:
+    def register(hooks: _Hooks | None, hook: Any, *args: Any, **kwargs: Any) -> Any:
         if type(hook) is not MethodType or type(hook.__self__) is not int:
-            return usual(hooks, hook)
+            return usual(hooks, hook, *args, **kwargs)
         if hooks is None:
             hooks = _Hooks()
         hooks[hook.__func__] = hook

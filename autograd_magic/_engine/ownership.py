@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import private
 from .graph import RawNode
 from .saved import blocks, is_plain
-
-_functorch = torch._C._functorch
 
 
 def producer_of(tensor: Tensor, saver: RawNode | None) -> RawNode | None:
@@ -74,8 +73,8 @@ def _accounts(slots: list[int], tensors: dict[int, Tensor]) -> tuple[list[_Accou
         tensor, references = pending.pop()
         if id(tensor) not in accounts:
             accounts[id(tensor)] = _Account(tensor, known=id(tensor) in tensors)
-            if _functorch.is_functorch_wrapped_tensor(tensor):
-                pending.append((_functorch.get_unwrapped(tensor), 1))
+            if private.is_wrapped(tensor):
+                pending.append((private.unwrapped(tensor), 1))
             else:
                 users += 1
             if tensor._base is not None:
@@ -100,4 +99,4 @@ def is_held_elsewhere(identity: int, slots: list[int], tensors: dict[int, Tensor
 
 def _is_shared(block: torch.UntypedStorage, users: int) -> bool:
     # One that cannot be resized is borrowed: from NumPy, a mapped file or another process.
-    return not block.resizable() or torch._C._storage_Use_Count(block._cdata) - 1 > users
+    return not block.resizable() or private.storage_use_count(block._cdata) - 1 > users

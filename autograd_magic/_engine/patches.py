@@ -1,4 +1,8 @@
-"""Attributes replaced for a while, and put back exactly."""
+"""Changes made for a while, and put back exactly, whatever signal arrives meanwhile.
+
+A signal's handler can raise between any two lines. So the step that undoes a change is noted
+before the change is made, and must be safe to run twice, or with the change half made.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,5 +36,16 @@ class Patches:
         instance.__class__ = subclass
 
     def undo(self) -> None:
-        while self._undo_steps:
-            self._undo_steps.pop()()
+        """A step that raises is tried once more, and the rest run before the exception goes on."""
+        steps = self._undo_steps
+        try:
+            while steps:
+                steps[-1]()
+                del steps[-1]
+        except BaseException:
+            try:
+                if steps:
+                    steps.pop()()
+            finally:
+                self.undo()
+            raise

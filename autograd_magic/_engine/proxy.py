@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
@@ -36,12 +38,15 @@ class Watching:
         self._began_ns = perf_counter_ns()
         self.run: LivePass | None = None
         self._watchers: list[PassWatcher] = []
+        self._cleanups = Patches()
 
     def begin(self, call: EngineCall, watch: Watch, frame: FrameType) -> None:
         graph = Graph()
         with Shield(self._report, "the graph of a pass"):
             graph = Graph(call.roots)
         run = self.run = LivePass(call, graph, self._report)
+        self._cleanups = run.cleanups
+        run.cleanups.on_undo(run.release)
         with Shield(self._report, "a pass"):
             watch(run, frame, self._watchers)
         if compiled_autograd_is_on():
@@ -70,8 +75,20 @@ class Watching:
                 around = perf_counter_ns() - self._began_ns - (run.ended_ns - run.started_ns)
                 inside = run.hooks_ns + sum(run.own_ns.values())
                 run.parent.add_own_time(run.parent_node, around + inside)
-            for watcher in watchers:
-                watcher.conclude()
+            try:
+                for watcher in watchers:
+                    watcher.conclude()
+            finally:
+                self.clean_up()
+
+    @never_compiled
+    def clean_up(self) -> None:
+        self._cleanups.undo()
+
+
+def unwatched_engine() -> Any:
+    engine = Variable._execution_engine
+    return engine._engine if isinstance(engine, EngineProxy) else engine
 
 
 class EngineProxy:
@@ -80,7 +97,8 @@ class EngineProxy:
         self._watch, self._report, self._patches = watch, report, patches
         self._deepest = 0
         patches.set(Variable, "_execution_engine", self)
-        register_without_handles(patches)
+        with suppress(AttributeError):  # Then torch's own way is used, which is only slower.
+            register_without_handles(patches)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
@@ -91,10 +109,13 @@ class EngineProxy:
         try:
             caller = self._begin(watching, args, kwargs)
             result = caller(self._engine.run_backward, args, kwargs)
+            watching.end(None)
         except BaseException as error:
-            watching.end(error)
+            try:
+                watching.end(error)
+            finally:
+                watching.clean_up()
             raise
-        watching.end(None)
         return result
 
     @never_compiled
@@ -106,8 +127,9 @@ class EngineProxy:
         frame = sys._getframe(2)
         with Shield(self._report, "a pass"):
             if not is_being_traced_by_compiler():
-                with without_collections():  # The walk would set off several, to no purpose.
-                    watching.begin(EngineCall.parse(*args, **kwargs), self._watch, frame)
+                call = EngineCall.parse(*args, **kwargs)
+                # The walk would set off several, to no purpose.
+                without_collections(partial(watching.begin, call, self._watch, frame))
         if watching.run is not None and watching.run.depth > self._deepest:
             self._deepest += 1
             self._make_room_on_stack()

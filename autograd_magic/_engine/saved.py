@@ -9,19 +9,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from . import private
 from .graph import RawNode
 from .tensors import runs_user_code, without_transforms
 
 # These wrap C++ code whose saved tensors Python cannot reach.
 _OPAQUE_TYPES = ("CppFunction", "CopySlices")
 _PLAIN = (Tensor, torch.nn.Parameter)
-_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _attributes: dict[type, tuple[tuple[str, str], ...]] = {}
 
-_SLOT = getattr(torch._C._autograd, "SavedTensor", None)
-CAN_READ_SAVED = hasattr(_SLOT, "data")
+CAN_READ_SAVED = hasattr(private.SavedTensor, "data") and private.has(private.Feature.SAVED_MEMORY)
 """Older versions of torch show a saved tensor only by unpacking it."""
 
 
@@ -102,11 +100,11 @@ def _closed_over(function: Any, name: str) -> Any:
 def checkpoint_inputs(checkpoint: Any, outer: list[Any]) -> list[Tensor]:
     """What a non-reentrant checkpoint keeps. To `outer` are added those that keep it instead."""
     recompute = getattr(checkpoint, "recompute_fn", None)
-    if isinstance(_closed_over(recompute, "recompute_context"), TorchDispatchMode):
+    if isinstance(_closed_over(recompute, "recompute_context"), private.DispatchMode):
         raise Unreadable  # A selective checkpoint, with a store of its own.
     if hasattr(checkpoint, "saved_args"):
         given = checkpoint.saved_args
-        slots = [("", arg) for arg in given if type(arg) is _SLOT]
+        slots = [("", arg) for arg in given if type(arg) is private.SavedTensor]
         others = [given, _closed_over(recompute, "kwargs")]
     elif (saver := getattr(checkpoint, "input_saver", None)) is not None:  # Before torch 2.13.
         slots = _slots(saver.grad_fn)
@@ -163,7 +161,9 @@ def _parts(tensor: Any) -> list[Tensor]:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    return type(tensor) in _PLAIN and tensor.layout is torch.strided and not _is_wrapped(tensor)
+    return (
+        type(tensor) in _PLAIN and tensor.layout is torch.strided and not private.is_wrapped(tensor)
+    )
 
 
 def blocks(tensor: Tensor) -> list[torch.UntypedStorage]:

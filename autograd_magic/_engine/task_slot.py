@@ -2,12 +2,18 @@
 
 import ctypes
 import sys
+import threading
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import torch
+from .._process.identity import python_thread
+from . import private
 
 _KEY = "autograd_magic.pass"
+_HAS_TORCHS = private.has(private.Feature.THREAD_STATE)
+_our_own: dict[int, object] = {}
+"""Where torch has no such state: each thread's value, with the latest written last."""
 
 
 def _add_reference(value: object) -> None:
@@ -19,7 +25,7 @@ def _stashing_steals_reference() -> bool:
     """Torch 2.9 takes no reference to what it stashes, yet drops one later."""
     probe = object()
     before = sys.getrefcount(probe)
-    torch._C._stash_obj_in_tls(_KEY, probe)
+    private.put_in_thread_state(_KEY, probe)
     steals = sys.getrefcount(probe) == before
     if steals:
         _add_reference(probe)
@@ -27,13 +33,31 @@ def _stashing_steals_reference() -> bool:
 
 
 def read_slot() -> Any:
-    return torch._C._get_obj_in_tls(_KEY) if torch._C._is_key_in_tls(_KEY) else None
+    if _HAS_TORCHS:
+        return private.get_from_thread_state(_KEY) if private.is_in_thread_state(_KEY) else None
+    ident = threading.get_ident()
+    if ident in _our_own or python_thread(ident):
+        return _our_own.get(ident)
+    return next(reversed(list(_our_own.values())), None)  # One of the engine's threads.
 
 
 def write_slot(value: object) -> None:
-    if value is None and hasattr(torch._C, "_remove_obj_from_tls"):
-        torch._C._remove_obj_from_tls(_KEY)
-        return
-    if _stashing_steals_reference():
-        _add_reference(value)
-    torch._C._stash_obj_in_tls(_KEY, value)
+    if not _HAS_TORCHS:
+        _our_own.pop(threading.get_ident(), None)
+        if value is not None and (python_thread(threading.get_ident()) or value is not read_slot()):
+            _our_own[threading.get_ident()] = value
+    elif value is None and private.remove_from_thread_state:
+        private.remove_from_thread_state(_KEY)
+    else:
+        if _stashing_steals_reference():
+            _add_reference(value)
+        private.put_in_thread_state(_KEY, value)
+
+
+def _task_by_slot() -> int:
+    value = read_slot()
+    return -1 if value is None else id(value)
+
+
+current_task: Callable[[], int] = private.current_task or _task_by_slot
+"""The same for all nodes of one call of the engine, and -1 outside any."""

@@ -9,17 +9,12 @@ import torch
 from torch import Tensor
 
 from .._model import TensorSpec
+from . import private
 from .dense_norms import Norm as Norm
 from .dense_norms import dense_norm
 from .graph import RawNode
 from .pieces import piece_size
 from .sparse_norms import uncoalesced_norm
-
-_without_torch_function: Any = torch._C.DisableTorchFunction
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_transforms_are_active = torch._C._are_functorch_transforms_active
-_profiler_is_on = torch._C._autograd._profiler_enabled
-_functorch = torch._C._functorch
 
 
 class Specs:
@@ -71,42 +66,41 @@ def runs_user_code(tensor: Tensor) -> bool:
     """Whether an op on it would call a `__torch_dispatch__` that is not simply a device's own."""
     return (
         type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-        and tensor.device.type != torch._C._get_privateuse1_backend_name()
+        and tensor.device.type != private.custom_device_name()
     )
 
 
 def without_transforms(tensor: Tensor) -> Tensor:
-    while _functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = _functorch.get_unwrapped(tensor)
+    while private.is_wrapped(tensor):
+        tensor = private.unwrapped(tensor)
     return tensor
 
 
 def unwatched() -> contextlib.AbstractContextManager[Any]:
     """Hides the block's ops from modes, subclasses, `torch.func` and the profiler."""
-    if _dispatch_modes() or _transforms_are_active() or _profiler_is_on():
+    if private.dispatch_modes() or private.transforms_are_active() or private.profiler_is_on():
         return _hidden_from_all()
-    hidden: contextlib.AbstractContextManager[Any] = _without_torch_function()
+    hidden: contextlib.AbstractContextManager[Any] = private.without_torch_function()
     return hidden
 
 
 @contextlib.contextmanager
 def _hidden_from_all() -> Iterator[None]:
-    modes = torch.utils._python_dispatch
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_without_torch_function())
-        stack.enter_context(torch._C._DisableFuncTorch())
-        if _dispatch_modes():
-            stack.enter_context(modes._disable_current_modes())
-        if _profiler_is_on():
-            torch._C._autograd._enable_record_function(False)
-            stack.callback(torch._C._autograd._enable_record_function, True)
+        stack.enter_context(private.without_torch_function())
+        stack.enter_context(private.without_transforms())
+        if private.dispatch_modes():
+            stack.enter_context(private.without_dispatch_modes())
+        if private.profiler_is_on():
+            private.let_profiler_record(False)
+            stack.callback(private.let_profiler_record, True)
         yield
 
 
 def _readable(tensor: Tensor) -> Tensor | None:
-    while _functorch.is_gradtrackingtensor(tensor):
-        tensor = _functorch.get_unwrapped(tensor)
-    if _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor):
+    while private.is_grad_wrapper(tensor):
+        tensor = private.unwrapped(tensor)
+    if private.is_wrapped(tensor) or private.is_legacy_batched(tensor):
         return None
     if tensor.layout is torch.jagged:
         tensor = tensor._values  # type: ignore[assignment]

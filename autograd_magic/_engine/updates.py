@@ -1,53 +1,128 @@
-"""Recognises, on a stack, torch's functions that write many weights or gradients in turn."""
+"""Recognises, on a stack, the parts of torch that must not be left half done.
+
+They are known by name and module. So a compiled copy counts, as does an override in another of
+torch's classes, and a function that some version of torch lacks costs nothing.
+"""
 
 import inspect
+from dataclasses import dataclass
 from functools import partial
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
-import torch
-from torch import nn
-from torch.nn.utils import clip_grad
+from .._process.interpreter import Stack
 
-_STEP: CodeType = torch.optim.Optimizer.profile_hook_step(print).__code__
 STEP = "optimizer.step()"
-_OTHERS: tuple[Any, ...] = (
-    torch.optim.Optimizer.zero_grad,
-    nn.Module.zero_grad,
-    nn.Module.load_state_dict,
-    clip_grad.clip_grad_norm_,
-    clip_grad.clip_grad_value_,
-    torch.amp.GradScaler.unscale_,
+_SCALERS = ("torch.amp.grad_scaler", "torch.distributed.fsdp.sharded_grad_scaler")
+_OPTIMIZERS = ("torch.optim", "torch.distributed.optim")
+_FUNCTIONAL_OPTIMIZERS = """
+    adadelta adafactor adagrad adam adamax adamw asgd muon nadam radam rmsprop rprop sgd sparse_adam
+"""
+
+
+@dataclass(frozen=True)
+class _Kind:
+    modules: tuple[str, ...]
+    """Each stands for its submodules too."""
+    functions: str
+    label: str = "{}()"
+    is_open_ended: bool = False
+
+
+_KINDS = (
+    _Kind(("torch.optim.lr_scheduler",), "step _update_lr", "scheduler.step()"),
+    _Kind(_OPTIMIZERS, "step", STEP),
+    _Kind(("torch.optim.optimizer",), "wrapper", STEP),  # Around the step of every subclass.
+    _Kind(_OPTIMIZERS, _FUNCTIONAL_OPTIMIZERS),
+    _Kind(_OPTIMIZERS, "add_param_group update_parameters ema_update swa_update"),
+    _Kind(_OPTIMIZERS, "update_bn", is_open_ended=True),
+    _Kind(_SCALERS, "step update", "scaler.{}()"),
+    _Kind(_SCALERS, "unscale_"),
+    _Kind(_SCALERS, "_lazy_init_scale_growth_tracker", "scaler.scale()"),
+    _Kind(("torch",), "zero_grad load_state_dict clip_grad_norm_ clip_grad_value_ swap_tensors"),
+    _Kind(("torch",), "reset_parameters _reset_parameters reset_running_stats flatten_parameters"),
+    _Kind(("torch",), "_apply", "the module's conversion"),
+    _Kind(("torch.nn.modules.module",), "requires_grad_ train"),
+    _Kind(("torch.nn.modules.module", "torch.distributed.fsdp"), "apply", is_open_ended=True),
+    _Kind(("torch.nn.utils",), "_clip_grads_with_norm_", "clip_grads_with_norm_()"),
+    _Kind(
+        ("torch.nn.utils",),
+        """
+        vector_to_parameters apply remove global_unstructured
+        register_parametrization remove_parametrizations transfer_parametrizations_and_params
+        orthogonal weight_norm remove_weight_norm spectral_norm remove_spectral_norm
+        convert_conv2d_weight_memory_format convert_conv3d_weight_memory_format
+        """,
+    ),
+    _Kind(("torch.nn.utils.stateless",), "_reparametrize_module", "functional_call()"),
+    _Kind(("torch.ao.pruning",), "prepare step squash_mask prune convert"),
+    _Kind(("torch.ao.quantization",), "prepare prepare_qat convert fuse_modules quantize_dynamic"),
+    _Kind(
+        ("torch.distributed",),
+        """
+        average_parameters _sync_module_states load
+        set_state_dict set_model_state_dict set_optimizer_state_dict
+        """,
+        is_open_ended=True,
+    ),
 )
-_UPDATES = {id(_STEP): STEP} | {id(inspect.unwrap(f).__code__): f"{f.__name__}()" for f in _OTHERS}
+_BY_FUNCTION: dict[str, list[_Kind]] = {}
+for _kind in _KINDS:
+    for _function in _kind.functions.split():
+        _BY_FUNCTION.setdefault(_function, []).append(_kind)
 
 
-def _name(frame: FrameType) -> str | None:
-    code = frame.f_code
-    # A compiled optimizer runs a rewritten copy of `step`, without the usual wrapper.
-    if code.co_name == "step" and frame.f_globals.get("__name__", "").startswith("torch.optim."):
-        return None if "lr_scheduler" in code.co_filename else STEP
-    return _UPDATES.get(id(code))
+@dataclass(frozen=True)
+class Update:
+    """A running call that writes many weights, gradients or parts of an optimizer's state."""
+
+    frame: FrameType
+    name: str
+    is_open_ended: bool
+    """It waits for the user's code or data, so it may never end."""
 
 
-def running_update(frame: FrameType | None) -> tuple[FrameType, str] | None:
-    """The outermost such function at or above `frame`, with its name."""
-    found = None
-    while frame is not None:
-        if name := _name(frame):
-            found = frame, name
-        frame = frame.f_back
-    return found
+def _is_within(frame: FrameType, modules: tuple[str, ...]) -> bool:
+    home = f"{frame.f_globals.get('__name__')}."
+    return any(home.startswith(f"{module}.") for module in modules)
 
 
-def _closures(step: FrameType) -> list[Any]:
-    variables = step.f_locals
-    arguments = [*variables.get("args", ())[1:], *variables.get("kwargs", {}).values()]
-    return list(filter(callable, [*arguments, variables.get("closure")]))
+def _update_at(frame: FrameType) -> Update | None:
+    function = frame.f_code.co_name
+    for kind in _BY_FUNCTION.get(function, ()):
+        if _is_within(frame, kind.modules):
+            return Update(frame, kind.label.format(function), kind.is_open_ended)
+    return None
 
 
-def takes_closure(step: FrameType) -> bool:
-    return bool(_closures(step))
+def running_updates(stack: Stack) -> list[Update]:
+    """Outermost first."""
+    return list(filter(None, map(_update_at, reversed(stack))))
+
+
+def is_switching_mode(stack: Stack) -> bool:
+    """An exception on the way into or out of `no_grad` or `autocast` leaves it on for good."""
+    for position, frame in enumerate(stack):
+        if frame.f_code.co_name in ("__enter__", "__exit__"):
+            # With `contextlib`, it is the generator or the `with` statement that is torch's.
+            reach = int(_is_within(frame, ("contextlib",)))
+            nearby = stack[max(0, position - reach) : position + reach + 1]
+            if any(_is_within(other, ("torch",)) for other in nearby):
+                return True
+    return False
+
+
+def _closures(updates: list[Update]) -> list[Any]:
+    found = []
+    for variables in (update.frame.f_locals for update in updates if update.name == STEP):
+        found += [*variables.get("args", ())[1:], *variables.get("kwargs", {}).values()]
+        found.append(variables.get("closure"))
+    return list(filter(callable, found))
+
+
+def takes_closure(updates: list[Update]) -> bool:
+    """For this thread's updates only, as is `is_in_closure`: they read the frames' variables."""
+    return bool(_closures(updates))
 
 
 def _code_of(closure: Any) -> CodeType | None:
@@ -59,12 +134,12 @@ def _code_of(closure: Any) -> CodeType | None:
     return getattr(inspect.unwrap(closure), "__code__", None)
 
 
-def is_in_closure(frame: FrameType | None) -> bool:
-    """Whether `frame` is in the closure of a step, and in no update that the closure began."""
-    update = running_update(frame)
-    codes = [_code_of(closure) for closure in _closures(update[0])] if update else []
-    while frame is not None and _name(frame) is None:
+def is_in_closure(stack: Stack) -> bool:
+    """Whether the stack is in the closure of a step, and in no update that the closure began."""
+    codes = [_code_of(closure) for closure in _closures(running_updates(stack))]
+    for frame in stack:
+        if _update_at(frame):
+            break
         if any(frame.f_code is code for code in codes):
             return True
-        frame = frame.f_back
     return False

@@ -3,8 +3,9 @@
 import bdb
 import sys
 import threading
-from types import FrameType
 from typing import Any
+
+from .interpreter import Stack
 
 bridged_threads: set[int] = set()
 """Engine threads that we have handed to a debugger."""
@@ -32,12 +33,8 @@ def pdb_behind(tracer: object) -> bdb.Bdb | None:
     return owner if isinstance(owner, bdb.Bdb) else None
 
 
-def is_debugged(native_id: int, thread: threading.Thread | None, frame: FrameType | None) -> bool:
-    if native_id in bridged_threads:
+def is_debugged(native_id: int, thread: threading.Thread | None, stack: Stack) -> bool:
+    if native_id in bridged_threads or any(pdb_behind(frame.f_trace) for frame in stack):
         return True
-    while frame is not None:
-        if pdb_behind(frame.f_trace):
-            return True
-        frame = frame.f_back
     followed = hasattr(thread, "additional_info") and not getattr(thread, "pydev_do_not_trace", 0)
     return followed and attached_pydevd() is not None

@@ -2,24 +2,15 @@
 
 import multiprocessing
 import threading
-from types import FrameType
 
 import psutil
 
 from .._model.process import ChildStatus
+from .interpreter import Stack
 
 
-def _stack(frame: FrameType | None) -> list[tuple[str, str]]:
-    """Module and function names, innermost first."""
-    names = []
-    while frame is not None:
-        names.append((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
-        frame = frame.f_back
-    return names
-
-
-def thread_holds_up_exit(thread: threading.Thread, frame: FrameType | None) -> str | None:
-    stack = _stack(frame)
+def thread_holds_up_exit(thread: threading.Thread, frames: Stack) -> str | None:
+    stack = [(frame.f_globals.get("__name__", ""), frame.f_code.co_name) for frame in frames]
     if thread is threading.main_thread() or not stack:
         return None
     if ("concurrent.futures.thread", "_worker") in stack:

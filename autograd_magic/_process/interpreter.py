@@ -1,35 +1,98 @@
-"""Looks at other threads' Python state without risking a deadlock."""
+"""Looks at other threads' Python state without risking a crash or a deadlock.
+
+Up to Python 3.11 any allocation can start a collection, whose finalizers can give up the GIL. In
+`sys._current_frames()` that deadlocks on the list of threads. In `frame.f_back` it lets the other
+thread return from the very frame that is being read, which is a segmentation fault.
+"""
 
 import gc
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+Stack = list[FrameType]
+"""Innermost frame first. Never follow `f_back` from a frame of a thread that is running."""
 
 
-@contextmanager
-def without_collections() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
+class _CollectionPause:
+    """Shared, so that one thread does not start the collector while another relies on the pause."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._holders: set[object] = set()
+        self._must_resume = False
+
+    def hold(self, holder: object) -> None:
+        with self._lock:
+            self._holders.add(holder)
+            if gc.isenabled():
+                self._must_resume = True
+                gc.disable()
+
+    def release(self, holder: object) -> None:
+        with self._lock:
+            self._holders.discard(holder)
+            if self._must_resume and not self._holders:
+                gc.enable()
+                self._must_resume = False
+
+    def end_in_forked_child(self) -> None:
+        self._lock, self._holders = threading.RLock(), set()
+        self.release(None)
+
+
+_pause = _CollectionPause()
+
+
+def without_collections(work: Callable[[], Result]) -> Result:
+    """Not a context manager, whose `__exit__` a signal's handler could keep from running."""
+    holder = object()
     try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+        _pause.hold(holder)
+        result = work()
+        _pause.release(holder)
+    except BaseException:
+        _pause.release(holder)
+        raise
+    return result
 
 
-# Up to Python 3.11 these calls can start a collection while they hold the lock on the list of
-# threads, which freeing a `threading.local` then waits for, for ever.
+def stack_from(frame: FrameType | None) -> Stack:
+    stack = []
+    while frame is not None:
+        stack.append(frame)
+        frame = frame.f_back
+    return stack
 
 
-def thread_frames() -> dict[int, FrameType]:
-    with without_collections():
-        return sys._current_frames()
+def thread_idents() -> set[int]:
+    return without_collections(lambda: set(sys._current_frames()))
+
+
+def thread_stack(thread: int) -> Stack:
+    return without_collections(lambda: stack_from(sys._current_frames().get(thread)))
+
+
+def thread_stacks() -> dict[int, Stack]:
+    """Of every thread but this one, whose frames would hold on to the result."""
+
+    def walk() -> dict[int, Stack]:
+        frames = sys._current_frames()
+        del frames[threading.get_ident()]
+        return {thread: stack_from(frame) for thread, frame in frames.items()}
+
+    return without_collections(walk)
 
 
 def exception_being_handled(thread: int) -> BaseException | None:
-    with without_collections():
-        state: Any = sys._current_exceptions().get(thread)
+    state: Any = without_collections(sys._current_exceptions).get(thread)
     handled: BaseException | None = state[1] if isinstance(state, tuple) else state
     return handled
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pause.end_in_forked_child)

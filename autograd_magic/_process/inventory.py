@@ -5,7 +5,6 @@ import sys
 import threading
 import time
 from dataclasses import replace
-from types import FrameType
 
 import psutil
 
@@ -14,7 +13,7 @@ from .._model.process import ProcessSnapshot, ThreadStatus
 from .debuggers import is_debugged
 from .exit_blockers import children, thread_holds_up_exit
 from .identity import engine_threads, os_name, python_threads
-from .interpreter import thread_frames
+from .interpreter import Stack, thread_stack
 from .native_stacks import libraries_on_stack
 
 _KERNEL_PACKAGES = ("ipykernel", "IPython", "zmq.", "debugpy", "pydevd", "_pydev", "autograd_magic")
@@ -74,7 +73,7 @@ def _status(
     native_id: int,
     cpu: float | None,
     thread: threading.Thread | None,
-    frame: FrameType | None,
+    stack: Stack,
     deadline: float,
 ) -> ThreadStatus:
     name = os_name(native_id)
@@ -86,8 +85,8 @@ def _status(
         **vars(identity),
         os_name=name,
         cpu_seconds=cpu,
-        debugged=is_debugged(native_id, thread, frame),
-        holds_up_exit=thread_holds_up_exit(thread, frame) if thread and is_users else None,
+        debugged=is_debugged(native_id, thread, stack),
+        holds_up_exit=thread_holds_up_exit(thread, stack) if thread and is_users else None,
     )
 
 
@@ -103,16 +102,16 @@ def _fork_warning(threads: list[ThreadStatus]) -> str | None:
 
 def snapshot(activity: dict[Thread, str]) -> ProcessSnapshot:
     """`activity` says what each thread of the last trace did."""
-    known, frames = python_threads(), thread_frames()
+    known = python_threads()
     ran = {thread.native_id: text for thread, text in activity.items()}
     threads, deadline = [], time.monotonic() + _POOL_PATIENCE_SECONDS
     for native_id, cpu in sorted(_cpu_seconds().items()):
         thread = known.get(native_id)
-        frame = frames.get(thread.ident or 0) if thread else None
+        stack = thread_stack(thread.ident or 0) if thread else []
         threads.append(
-            replace(_status(native_id, cpu, thread, frame, deadline), ran=ran.pop(native_id, None))
+            replace(_status(native_id, cpu, thread, stack, deadline), ran=ran.pop(native_id, None))
         )
-    frames.clear()  # It holds this very frame.
+        stack.clear()  # It may hold this very frame.
     ended = [
         ThreadStatus(**vars(t), ran=text) for t, text in activity.items() if t.native_id in ran
     ]

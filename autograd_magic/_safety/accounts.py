@@ -1,6 +1,7 @@
 """What we tell the user about a stop."""
 
 from .._engine.distributed import group_size
+from .._engine.updates import Update
 from .._model import NodeColumns
 from .._model.text import legible_name
 from .._model.words import counted, place
@@ -10,11 +11,11 @@ IN_CLOSURE = (
     "This was inside the closure of optimizer.step(), which did not finish: the weights are those "
     "at which the closure was being evaluated, and the optimizer's state may be ahead of them."
 )
-WAITING_IN_CLOSURE = (
-    "Stopping: waiting for the closure of optimizer.step() to call backward or return. If it is "
-    "stuck, press Stop again."
-)
 _OTHER_RANKS = "were not stopped and may be waiting for this one, so restart the whole group"
+
+
+def joined(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))
 
 
 def node_label(columns: NodeColumns, index: int, main_file: str | None) -> str:
@@ -72,11 +73,31 @@ def waited_for(update: str) -> str:
     return f"Stopped after {update} had finished, so nothing is half updated."
 
 
-def still_waiting(what: str, *, in_node: bool) -> str:
-    text = f"Stopping: waiting for {what} to finish."
-    if in_node:
-        text += (
-            " A running kernel cannot be interrupted; under --isolate it can be killed."
-            " If it is stuck in Python code, press Stop again."
+def left_unfinished(update: str) -> str:
+    return f"This was inside {update}, which did NOT finish: what it writes may be half updated."
+
+
+def scalers_ended(done: set[str]) -> str:
+    updated = "The GradScaler had stepped, so its update() was called for you."
+    reset = (
+        "The GradScaler was reset for a new step. The gradients are already unscaled, so clear "
+        "them with zero_grad()."
+    )
+    return joined(updated if "updated" in done else "", reset if "reset" in done else "")
+
+
+def waiting_for_update(update: Update, has_closure: bool) -> str:
+    if has_closure:
+        return (
+            "Stopping: waiting for optimizer.step() to finish, or its closure to call backward. "
+            "If the closure is stuck, press Stop again."
         )
-    return text
+    way_out = " To leave it half done, press Stop again." if update.is_open_ended else ""
+    return f"Stopping: waiting for {update.name} to finish.{way_out}"
+
+
+def waiting_for_node(node: str) -> str:
+    return (
+        f"Stopping: waiting for {node} to finish. A running kernel cannot be interrupted; under "
+        "--isolate it can be killed. If it is stuck in Python code, press Stop again."
+    )

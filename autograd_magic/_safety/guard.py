@@ -6,8 +6,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import ClassVar
 
@@ -23,10 +23,10 @@ from .._engine.native_libraries import native_caller_is_loaded
 from .._engine.patches import Patches
 from .._model.records import PhaseKind
 from .._model.words import timeout_error
-from .._process.interpreter import thread_frames
+from .._process.interpreter import thread_idents
 from . import requests, status
 from .guarded_pass import GuardedPass, Surroundings, running
-from .interrupts import Interrupts, keyboard_interrupt
+from .interrupts import Interrupts, Subscriber, keyboard_interrupt
 from .prompts import Prompts
 from .requests import Overdue, StopRequest
 from .safe_points import account_outside_pass, raise_from_afar
@@ -57,7 +57,7 @@ class GuardSettings:
 
 
 class Guard(Listener):
-    """Guards can nest. The innermost then watches the passes, on behalf of all."""
+    """Guards can overlap, in any order and on any threads. One watches each pass for them all."""
 
     _open: ClassVar[list["Guard"]] = []
     _retaining: ClassVar[RetainingTensors]
@@ -70,7 +70,7 @@ class Guard(Listener):
         self._progress = settings.progress
         self._companions = companions
         self._watchdog = Watchdog(self._tick)
-        self._exits = ExitStack()
+        self._exits = Patches()
         self._requests: list[StopRequest] = []
         self._phase: PhaseKind | None = None
         self._has_timed_out = False
@@ -81,51 +81,62 @@ class Guard(Listener):
     def open(
         self, frame: FrameType, find_cell: FindCell, last_step: Callable[[], object] = lambda: None
     ) -> Session:
-        """`last_step` runs on closing, after the session is left but still safe from interrupts."""
+        """The caller must see to it that `release` follows, also if this raises.
+
+        `last_step` runs on closing, after the session is left but still safe from interrupts.
+        """
         self._target = threading.get_ident()
         spares = self._settings.is_unasked or self._target != threading.main_thread().ident
         self._spared = {thread.ident for thread in threading.enumerate()} if spares else set()
         self._prompts = Prompts()
         self._began = self._last_tick = time.monotonic()
         self._deadline = self._began + (self._settings.timeout or math.inf)
-        with ExitStack() as exits:
-            # First in and last out, so that no interrupt can cut the other steps short.
-            if interrupts := Interrupts.install(self._request, self._defer, self._prompts):
-                exits.callback(interrupts.uninstall)
-            exits.callback(last_step)
-            if self._progress:
-                exits.callback(self._progress.close)
-            exits.callback(self._watchdog.stop)
-            self._watchdog.start()
-            self._enlist()
-            exits.callback(self._resign)
-            for listener in (self, *self._companions):
-                self._session = Session.join(listener, frame, find_cell)
-                exits.callback(self._session.leave, listener)
-            if interrupts and native_caller_is_loaded():
-                interrupts.wakeup.arm()  # We may first hear of their pass on a device thread.
-            start = self._session.sources.innermost(frame)
-            self.main_file = self.main_file or (start.file if start else None)
-            self._exits = exits.pop_all()
-        return self._session
+        exits, subscriber = self._exits, Subscriber(self._request, self._defer, self._prompts)
+        exits.on_undo(self._forget_requests)
+        # First in and last out, so that a stop waits for the other steps.
+        exits.on_undo(partial(Interrupts.unsubscribe, subscriber))
+        interrupts = Interrupts.subscribe(subscriber)
+        exits.on_undo(last_step)
+        if self._progress:
+            exits.on_undo(self._progress.close)
+        exits.on_undo(self._watchdog.stop)
+        self._watchdog.start()
+        exits.on_undo(self._resign)
+        self._enlist()
+        for listener in (self, *self._companions):
+            exits.on_undo(partial(Session.leave, listener))
+            session = Session.join(listener, frame, find_cell)
+        if interrupts and native_caller_is_loaded():
+            interrupts.wakeup.arm()  # We may first hear of their pass on a device thread.
+        start = session.sources.innermost(frame)
+        self.main_file = self.main_file or (start.file if start else None)
+        return session
+
+    def release(self) -> None:
+        """Undoes as much of `open` as was done and is not yet undone."""
+        self._exits.undo()
 
     def close(self, error: BaseException | None) -> None:
         """Raises the exception of a stop that has found no safe point before now."""
-        self._exits.close()
+        self.release()
+        is_stopping = isinstance(error, KeyboardInterrupt | TimeoutError)
         for request in self._requests:
-            requests.forget(request)
-        for request in self._requests:
-            is_stopping = isinstance(error, KeyboardInterrupt | TimeoutError)
             if request.delivered_at is None and not is_stopping:
                 request.make_error_outside_pass = None
                 if request.make_error == self._overdue:
                     request.make_error = self._timeout_error
-                request.deliver(account_outside_pass(request))
+                raise request.take_error(account_outside_pass(request)) from None
+
+    def _forget_requests(self) -> None:
+        for request in self._requests:
+            requests.forget(request)
 
     def _enlist(self) -> None:
         with self._lock:
             if not Guard._open:
                 Guard._retaining = RetainingTensors(self._patches)
+                requests.catch_swallowed_stops(self._patches, self._defer)
+                requests.scalers.watch(self._patches)
             Guard._open.append(self)
 
     def _resign(self) -> None:
@@ -143,30 +154,36 @@ class Guard(Listener):
         requests.pending.clear()
         running.clear()
         UndoLog.reset_in_forked_child()
-        if Interrupts.current is not None:
-            Interrupts.current.abandon()
+        Interrupts.abandon_in_forked_child()
+
+    def joined(self, session: Session) -> None:
+        self._redispatcher = session.observation.redispatcher
 
     def watch(self, described: DescribedPass) -> list[PassWatcher]:
-        self.passes_begun += described.live.parent is None
-        if Guard._open[-1:] != [self]:
+        live = described.live
+        if live in running:
             return []
-        redispatcher = self._session.observation.redispatcher
+        guards = list(Guard._open) or [self]
+        for guard in guards:
+            guard.passes_begun += live.parent is None
+        nearest = ([guard for guard in guards if guard._target == live.caller] or guards)[-1]
+        interrupts = Interrupts.current()
         surroundings = Surroundings(
-            may_copy=all(guard._settings.undo_copy for guard in Guard._open),
-            main_file=self.main_file,
-            wakeup=Interrupts.current.wakeup if Interrupts.current else None,
+            may_copy=all(guard._settings.undo_copy for guard in guards),
+            main_file=nearest.main_file,
+            wakeup=interrupts.wakeup if interrupts else None,
             retaining=Guard._retaining,
-            hooks_were_registered=lambda: redispatcher.has_intercepted(Tensor.register_hook),
+            hooks_were_registered=partial(self._redispatcher.has_intercepted, Tensor.register_hook),
             on_deferred=self._defer,
         )
-        return [GuardedPass(described, surroundings, self.passes_begun)]
+        return [GuardedPass(described, surroundings, nearest.passes_begun)]
 
     def phase_changed(self, kind: PhaseKind | None) -> None:
         self._phase = kind
 
     def _request(self, make_error: Callable[[str], BaseException]) -> StopRequest:
-        with_own_guard = {guard._target for guard in Guard._open}
-        others = set(thread_frames()) - self._spared - with_own_guard - {self._target}
+        with_own_guard = {guard._target for guard in list(Guard._open)}
+        others = thread_idents() - self._spared - with_own_guard - {self._target}
         request = StopRequest(make_error, self._target, others)
         self._requests.append(request)
         requests.pending.append(request)
@@ -181,15 +198,16 @@ class Guard(Listener):
                 request.others.add(caller)
                 guard._defer(request)
 
-    def _defer(self, request: StopRequest) -> None:
+    @classmethod
+    def _defer(cls, request: StopRequest) -> None:
         request.needs_nudge = True
-        for guard in Guard._open or [self]:
+        for guard in list(cls._open):
             guard._watchdog.wake()
 
     def _tick(self) -> float:
         now = time.monotonic()
-        if Interrupts.current is not None:
-            Interrupts.current.wakeup.poll()
+        if interrupts := Interrupts.current():
+            interrupts.wakeup.poll()
         is_paused = self._deadline < math.inf and self._prompts.any_is_open()
         if is_paused:
             self._deadline += now - self._last_tick
@@ -238,12 +256,12 @@ class Guard(Listener):
         is_overdue = now - request.made_at > _ANNOUNCE_AFTER_SECONDS
         if is_overdue and not request.is_announced and (reason := status.why_waiting(request)):
             request.is_announced = True
-            with Shield(self._session.notice, "why a stop had to wait"):
+            with Shield(Session.notice_to_all, "why a stop had to wait"):
                 print(reason, file=sys.stderr, flush=True)
         if not request.needs_nudge:
             return False
         time.sleep(_NUDGE_SECONDS / 4)  # Lets the target move on from where it was.
-        interrupts = Interrupts.current
+        interrupts = Interrupts.current()
         if interrupts and interrupts.has_handler and request.target == interrupts.main_thread:
             request.needs_nudge = False
             interrupts.nudge()
@@ -255,7 +273,7 @@ class Guard(Listener):
         # A guarded cell that never calls backward is none of our business.
         is_ours = self.passes_begun or not self._settings.is_unasked
         if self._progress and is_ours and seconds > _PROGRESS_AFTER_SECONDS:
-            with Shield(self._session.notice, "the progress display"):
+            with Shield(Session.notice_to_all, "the progress display"):
                 self._progress.update(status.progress(self.passes_begun, self._phase, seconds))
 
 

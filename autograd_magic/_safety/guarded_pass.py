@@ -18,14 +18,14 @@ from .._engine.gradients import (
     updates_running_statistics,
 )
 from .._engine.live_pass import Gradients, LivePass, PassWatcher
-from .._engine.updates import running_update, takes_closure
+from .._engine.updates import running_updates, takes_closure
+from .._process.interpreter import stack_from
 from . import accounts, requests
-from .requests import PassStopped, StopRequest
+from .requests import PassStopped, StopRequest, end_scalers_steps
 from .undo import UndoLog
 from .wakeup import Wakeup
 
 _MAX_ACCOUNTS = 4
-_MAX_WAIT_FOR_WRITER_SECONDS = 5.0  # A hook of the user's may be waiting for this very thread.
 
 running: dict[LivePass, "GuardedPass"] = {}
 """In order of start, so a nested pass comes after its parent."""
@@ -51,18 +51,17 @@ class _Nest:
         self.is_native = described.live.call.native_caller is not None
         self.undo = UndoLog(may_copy)
         self.anomaly_pause = AnomalyPause()
-        update = running_update(described.caller)
-        self.in_closure = update is not None and takes_closure(update[0])
+        updates = running_updates(stack_from(described.caller))
+        self.in_closure = takes_closure(updates)
         # With no frame of ours around a native pass, we could not wait for its other threads.
         is_beyond_reach = (
             self.is_native and bool(described.threaded_devices) and len(described.devices) > 1
         )
-        self.must_finish = is_beyond_reach or (update is not None and not self.in_closure)
+        self.must_finish = is_beyond_reach or (bool(updates) and not self.in_closure)
         self.devices: set[str] = set()
         self.request: StopRequest | None = None
         self.stopped_where: str | None = None
         self.also_raised = ""
-        self.is_rolling_back = False
         self.passes_begun = 0
         self.batch_norm = self.hooks = False
 
@@ -93,10 +92,13 @@ class GuardedPass(PassWatcher):
         self._main_thread = threading.main_thread().native_id
         is_main = self.caller == threading.main_thread().ident
         self._wakeup = surroundings.wakeup if is_main else None
+        self._arms = self._is_outermost and bool(self._wakeup and not self._wakeup.is_armed)
+        live.cleanups.on_undo(self._let_go)
         self._prepare(described)
         self.before_node, self.after_node = self._node_begins, self._node_ends
         running[live] = self
-        self._has_armed = self._is_outermost and bool(self._wakeup and self._wakeup.arm())
+        if self._wakeup and self._arms:
+            self._arms = self._wakeup.arm()
 
     def _prepare(self, described: DescribedPass) -> None:
         nest, live, retaining = self._nest, self._live, self._surroundings.retaining
@@ -107,7 +109,7 @@ class GuardedPass(PassWatcher):
             retaining.search_memory()
         if live.call.accumulates and may_write_gradients_early(live.graph):
             for leaf in self._leaves.values():
-                nest.undo.note_leaf(leaf, in_place=True, early=True)
+                nest.undo.note_early(leaf)
         for tensor in retaining.within(
             live.graph, live.call.inputs if live.call.accumulates else ()
         ):
@@ -132,16 +134,24 @@ class GuardedPass(PassWatcher):
             self.stop_at(index, self.begun + 1)
         self.begun += 1
         if index in self._leaves:
-            self._nest.undo.note_leaf(self._leaves[index], self._in_place)
+            try:
+                self._nest.undo.adding_begins(self._leaves[index], gradients[0], self._in_place)
+            except Exception:
+                self._nest.undo.give_up("a gradient could not be saved")
+                raise
 
     def _node_ends(self, index: int, gradients: Gradients) -> None:
+        if index in self._leaves:
+            self._nest.undo.adding_ends(self._leaves[index])
         self.current.pop(self._native_ids[get_ident()], None)
 
     def _must_stop(self) -> bool:
         nest = self._nest
         if nest.request is None:
             request = requests.applying_to(nest.caller)
-            if request is None or nest.must_finish or (nest.undo.gap and not request.is_forced):
+            if request is None or nest.must_finish:
+                return False
+            if not request.is_forced and (nest.undo.gap or nest.undo.checked_gap()):
                 return False
             nest.request = request
         return True
@@ -206,25 +216,10 @@ class GuardedPass(PassWatcher):
                 time.sleep(0.001)
             device_threads.visit(list(nest.devices))
 
-    def _is_adding_to(self, undo: UndoLog) -> bool:
-        leaves = (self._leaves.get(index) for index in list(self.current.values()))
-        is_live = not self._nest.is_rolling_back
-        return is_live and any(leaf is not None and undo.covers(leaf) for leaf in leaves)
-
-    def _wait_for_other_writers(self) -> None:
-        """The engine would go on using a gradient that we took away in the middle of its sum."""
-        self._nest.is_rolling_back = True
-        deadline = time.monotonic() + _MAX_WAIT_FOR_WRITER_SECONDS
-        while time.monotonic() < deadline and any(
-            other._is_adding_to(self._nest.undo) for other in list(running.values())
-        ):
-            time.sleep(0.001)
-
     def _roll_back(self) -> str:
         nest = self._nest
         self._wait_for_device_threads()
-        self._wait_for_other_writers()
-        rollback = nest.undo.roll_back(nest.request.snapshots if nest.request else {})
+        rollback = nest.undo.roll_back()
         lasting = accounts.not_undone(
             rollback,
             batch_norm=nest.batch_norm,
@@ -242,21 +237,26 @@ class GuardedPass(PassWatcher):
         ]
         return " ".join(filter(None, parts))
 
+    def _let_go(self) -> None:
+        if self._is_outermost:
+            self._nest.undo.close()
+            self._nest.anomaly_pause.end()
+        if self._wakeup and self._arms:
+            self._wakeup.disarm()
+            self._arms = False
+        running.pop(self._live, None)
+
     def conclude(self) -> None:
         nest = self._nest
+        request = nest.request
         if not self._is_outermost:
-            del running[self._live]
-            if nest.request is not None:
+            self._let_go()
+            if request is not None:
                 raise PassStopped from None  # On a pool thread it has become a SystemError.
             return
-        nest.undo.clear()
-        nest.anomaly_pause.end()
-        if self._wakeup and self._has_armed:
-            self._wakeup.disarm()
-        request = nest.request
         if request and request.target != nest.caller and len(request.accounts) < _MAX_ACCOUNTS:
             request.accounts.append(f"On {threading.current_thread().name}: {self._account}")
-        del running[self._live]
+        self._let_go()
         request = request or requests.applying_to(nest.caller)
         if request is None:
             return
@@ -267,7 +267,7 @@ class GuardedPass(PassWatcher):
         if nest.in_closure:
             account += f" {accounts.IN_CLOSURE}"
         if request.target != nest.caller:
-            raise request.make_error(account) from None
+            raise request.make_error(accounts.joined(account, end_scalers_steps())) from None
         wait_for_other_threads(request)
         request.deliver(account, in_pass=True)
 

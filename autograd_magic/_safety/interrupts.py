@@ -5,12 +5,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 from .._engine.compiled import never_compiled
-from .._engine.patches import Patches
-from .._process.interpreter import thread_frames
+from .._process.interpreter import Stack, stack_from, thread_stack
 from . import requests
 from .guarded_pass import passes_of
 from .prompts import Prompts
@@ -23,7 +23,14 @@ _DOUBLE_PRESS_SECONDS = 0.5
 # Their handlers cancel a task at its next `await`, and so mean "stop" without raising.
 _CANCELLING_MODULES = ("ipykernel", "asyncio.runners")
 
-MakeRequest = Callable[[Callable[[str], BaseException]], StopRequest]
+
+@dataclass(eq=False)
+class Subscriber:
+    """What the handler needs from each guard on the main thread."""
+
+    make_request: Callable[[Callable[[str], BaseException]], StopRequest]
+    defer: Callable[[StopRequest], None]
+    prompts: Prompts
 
 
 def keyboard_interrupt(account: str) -> BaseException:
@@ -48,49 +55,74 @@ def _is_double_press(last: StopRequest | None) -> bool:
     return last.is_being_raised or last.is_being_handled()
 
 
-class Interrupts:
-    """Lives on the main thread, the only one that may set a handler."""
+def _is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
 
-    current: "Interrupts | None" = None
+
+def _owner_of(handler: object) -> "Interrupts | None":
+    owner = getattr(handler, "__self__", None)
+    return owner if isinstance(owner, Interrupts) else None
+
+
+class Interrupts:
+    """Lives on the main thread, the only one that may set a handler, while it has subscribers."""
+
+    _live: ClassVar[list["Interrupts"]] = []
+    """More than one if something replaced our handler before another guard opened."""
 
     @classmethod
-    def install(
-        cls, make_request: MakeRequest, defer: Callable[[StopRequest], None], prompts: Prompts
-    ) -> "Interrupts | None":
-        is_main = threading.get_ident() == threading.main_thread().ident
-        if not is_main or cls.current or not callable(signal.getsignal(signal.SIGINT)):
-            return None
-        cls.current = cls(make_request, defer, prompts)
-        return cls.current
+    def current(cls) -> "Interrupts | None":
+        live = list(cls._live)
+        return next((one for one in live if one.has_handler), live[-1] if live else None)
 
-    def __init__(
-        self, make_request: MakeRequest, defer: Callable[[StopRequest], None], prompts: Prompts
-    ) -> None:
-        self._make_request, self._defer, self._prompts = make_request, defer, prompts
+    @classmethod
+    def subscribe(cls, subscriber: Subscriber) -> "Interrupts | None":
+        handler = signal.getsignal(signal.SIGINT)
+        if not (_is_main_thread() and callable(handler)):
+            return None
+        if (owner := _owner_of(handler)) and owner in cls._live:
+            owner._subscribers.append(subscriber)
+            return owner
+        interrupts = cls(subscriber, handler)
+        cls._live.append(interrupts)
+        signal.signal(signal.SIGINT, interrupts._on_signal)
+        return interrupts
+
+    @classmethod
+    def unsubscribe(cls, subscriber: Subscriber) -> None:
+        for interrupts in list(cls._live):
+            if interrupts._subscribers == [subscriber]:
+                interrupts.wakeup.close()
+                interrupts._uninstall()
+            elif subscriber in interrupts._subscribers:
+                interrupts._subscribers.remove(subscriber)
+
+    @classmethod
+    def abandon_in_forked_child(cls) -> None:
+        """The wakeup is left alone: its lock could be held by a thread that the child lacks."""
+        for interrupts in reversed(list(cls._live)):
+            interrupts._uninstall()
+
+    def __init__(self, subscriber: Subscriber, previous: Any) -> None:
+        self._subscribers = [subscriber]
         self.main_thread = threading.get_ident()
         self._is_nudged = False
         self._last: StopRequest | None = None
         self._last_but_one: StopRequest | None = None
         self._noting_press = threading.Lock()
-        self._patches = Patches()
-        self._previous: Any = signal.getsignal(signal.SIGINT)
+        # Code that saved an earlier handler of ours may have put it back after its time.
+        self._previous: Any = ended._previous if (ended := _owner_of(previous)) else previous
         home = getattr(getattr(self._previous, "func", self._previous), "__module__", None) or ""
         self._cancels = home.startswith(_CANCELLING_MODULES)
         self._means_stop = self._cancels or self._previous is signal.default_int_handler
         self.wakeup = Wakeup(self._on_wakeup)
-        self._catch_swallowed_stops()
-        signal.signal(signal.SIGINT, self._on_signal)
 
-    def uninstall(self) -> None:
-        self.wakeup.close()
-        self.abandon()
-
-    def abandon(self) -> None:
-        """All that a forked child may do: the wakeup's lock could be held by a thread it lacks."""
-        self._patches.undo()
-        if self.has_handler:
+    def _uninstall(self) -> None:
+        """Off the main thread the handler has to stay, and passes each signal on."""
+        if self.has_handler and _is_main_thread():
             signal.signal(signal.SIGINT, self._previous)
-        Interrupts.current = None
+        self._live.remove(self)
+        self._subscribers = []
 
     @property
     def has_handler(self) -> bool:
@@ -105,8 +137,11 @@ class Interrupts:
             else:
                 signal.raise_signal(signal.SIGINT)
 
+    def _is_at_prompt(self, stack: Stack) -> bool:
+        return any(last.prompts.is_open(self.main_thread, stack) for last in self._subscribers[-1:])
+
     def _on_wakeup(self) -> None:
-        at_prompt = self._prompts.is_open(self.main_thread, thread_frames().get(self.main_thread))
+        at_prompt = self._is_at_prompt(thread_stack(self.main_thread))
         is_ours = self._means_stop and self.has_handler and not at_prompt
         if is_ours and not self._is_nudged:
             self._pressed(keyboard_interrupt)
@@ -123,7 +158,9 @@ class Interrupts:
         request = requests.undelivered(self.main_thread)
         if request is None:
             if not _is_double_press(self._last):
-                self._last_but_one, self._last = self._last, self._make_request(make_error)
+                # The oldest, so that a stop is not over when a recording inside it ends.
+                request = self._subscribers[0].make_request(make_error)
+                self._last_but_one, self._last = self._last, request
             return
         # The user's interrupt outranks a timeout.
         request.make_error, request.make_error_outside_pass = make_error, None
@@ -140,17 +177,18 @@ class Interrupts:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         self.wakeup.poll()  # Or its byte would count as a second signal later.
         was_nudge, self._is_nudged = self._is_nudged, False
-        at_prompt = self._prompts.is_open(self.main_thread, frame)
+        stack = stack_from(frame)
+        at_prompt = self._is_at_prompt(stack)
         if not was_nudge:
             is_idle_task = self._cancels and not passes_of(self.main_thread)
-            if Interrupts.current is not self or at_prompt or is_idle_task:
+            if self.current() is not self or at_prompt or is_idle_task:
                 self._previous(number, frame)
                 return
             self._receive(number, frame)
         self._merge_double_press()
         request = requests.undelivered(self.main_thread)
         if request is not None and not (at_prompt or request.is_being_raised):
-            raise_if_safe(request, frame, lambda: self._defer(request))
+            raise_if_safe(request, stack, lambda: self._subscribers[0].defer(request))
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         if not self._means_stop:
@@ -160,17 +198,3 @@ class Interrupts:
                 self._pressed(_with_account(error))
         elif not (self.wakeup.is_armed and requests.undelivered(self.main_thread)):
             self._pressed(keyboard_interrupt)
-
-    def _catch_swallowed_stops(self) -> None:
-        """Python discards an exception that lands in a `__del__` or a weak reference's callback."""
-        report = sys.unraisablehook
-
-        def on_unraisable(unraisable: Any) -> None:
-            for request in list(requests.pending):
-                if request.has_raised(unraisable.exc_value):
-                    request.delivered_at = request.error_id = None
-                    self._defer(request)
-                    return
-            report(unraisable)
-
-        self._patches.set(sys, "unraisablehook", on_unraisable)

@@ -1,18 +1,20 @@
 """A wish to stop, from the moment that it is made until the user's code has its exception."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from traceback import walk_stack
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from .._process.interpreter import exception_being_handled, thread_frames
-from .accounts import for_one_rank
-from .undo import SharedSnapshots
+from .._engine.patches import Patches
+from .._engine.scalers import OpenScalers
+from .._process.interpreter import exception_being_handled, thread_stack
+from . import accounts
 
 pending: list["StopRequest"] = []
 """Every node looks at this list, so it is empty unless a stop is under way."""
+scalers = OpenScalers()
 _MAX_CONTEXT_DEPTH = 8
 _removing = threading.RLock()
 
@@ -43,9 +45,9 @@ class StopRequest:
     """The target was not at a safe point, and nothing will tell us when it reaches one."""
     is_announced: bool = False
     waited_for: str | None = None
+    waiting_message: str | None = None
     accounts: list[str] = field(default_factory=list)
     """What happened to passes on other threads."""
-    snapshots: SharedSnapshots = field(default_factory=dict)
     is_being_raised: bool = False
     delivered_at: float | None = None
     error_id: int | None = None
@@ -60,10 +62,7 @@ class StopRequest:
 
     def _awaits_others(self) -> bool:
         """The exception is held up, by the end of a `with pool:` for instance."""
-        frame = thread_frames().get(self.target)
-        is_joining = (
-            any(f.f_code.co_name == "join" for f, _ in walk_stack(frame)) if frame else False
-        )
+        is_joining = any(frame.f_code.co_name == "join" for frame in thread_stack(self.target))
         return is_joining and self.is_being_handled()
 
     def has_raised(self, error: BaseException | None) -> bool:
@@ -83,15 +82,16 @@ class StopRequest:
 
     def take_error(self, account: str, *, in_pass: bool = False) -> BaseException:
         make = self.make_error if in_pass else self.make_error_outside_pass or self.make_error
-        error = make(for_one_rank(" ".join(filter(None, [account, *self.accounts]))))
+        error = make(accounts.for_one_rank(accounts.joined(account, *self.accounts)))
         self.error_id, self.error_type = id(error), type(error)
         self.delivered_at = time.monotonic()
         return error
 
     def deliver(self, account: str, *, in_pass: bool = False) -> NoReturn:
-        """Raises the exception on the target thread."""
+        """Raises the exception on the target thread, in the middle of the user's code."""
         self.is_being_raised = True
         try:
+            account = accounts.joined(account, end_scalers_steps())
             raise self.take_error(account, in_pass=in_pass) from None
         finally:
             self.is_being_raised = False
@@ -109,4 +109,26 @@ def forget(request: StopRequest) -> None:
     with _removing:
         if request in pending:
             pending.remove(request)
-    request.snapshots = {}
+
+
+def catch_swallowed_stops(patches: Patches, defer: Callable[[StopRequest], None]) -> None:
+    """Python discards an exception that lands in a `__del__` or a weak reference's callback."""
+    report = sys.unraisablehook
+
+    def on_unraisable(unraisable: Any) -> None:
+        for request in list(pending):
+            if request.has_raised(unraisable.exc_value):
+                request.delivered_at = request.error_id = None
+                defer(request)
+                return
+        report(unraisable)
+
+    patches.set(sys, "unraisablehook", on_unraisable)
+
+
+def end_scalers_steps() -> str:
+    """On a thread that is about to get a stop's exception. Returns what to tell the user."""
+    try:
+        return accounts.scalers_ended(scalers.end_steps())
+    except Exception as error:
+        return f"The GradScaler may be in the middle of a step ({error!r}): make a new one."

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from .._engine.updates import is_in_closure
 from .._process.identity import thread_name
-from .._process.interpreter import thread_frames
 from . import accounts
 from .guarded_pass import running
 from .requests import StopRequest
@@ -47,10 +45,7 @@ def progress(passes_begun: int, phase: str | None, seconds: float) -> Progress:
 def why_waiting(request: StopRequest) -> str | None:
     stopping = [guarded for guarded in list(running.values()) if request.applies_to(guarded.caller)]
     if not stopping:
-        update = request.waited_for
-        if update and is_in_closure(thread_frames().get(request.target)):
-            return accounts.WAITING_IN_CLOSURE
-        return accounts.still_waiting(update, in_node=False) if update else None
+        return request.waiting_message
     if (gap := stopping[0].undo_gap) and not request.is_forced:
         return (
             f"Stopping: letting the pass finish, because {gap}. "
@@ -58,4 +53,4 @@ def why_waiting(request: StopRequest) -> str | None:
         )
     node = _current_node()
     what = f"node {node[0]} on {thread_name(node[1])}" if node else "a hook between two nodes"
-    return accounts.still_waiting(what, in_node=True)
+    return accounts.waiting_for_node(what)

@@ -16,9 +16,8 @@ class Wakeup:
 
     def __init__(self, on_interrupt: Callable[[], None]) -> None:
         self._on_interrupt = on_interrupt
-        self._reader, self._writer = socket.socketpair()
-        self._reader.setblocking(False)
-        self._writer.setblocking(False)
+        self._sockets: tuple[socket.socket, ...] = ()
+        """To read from and to write to. They are made when first needed."""
         self._previous: int | None = None
         self._next_poll = 0.0
         self._lock = threading.RLock()
@@ -32,8 +31,12 @@ class Wakeup:
         if self.is_armed or threading.get_ident() != threading.main_thread().ident:
             return False
         with self._lock:
+            self._sockets = self._sockets or socket.socketpair()
+            for end in self._sockets:
+                end.setblocking(False)
+            writer = self._sockets[1].fileno()
             self._previous = -1  # A handler that runs between these two lines must poll.
-            self._previous = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+            self._previous = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         return True
 
     def disarm(self) -> None:
@@ -55,7 +58,7 @@ class Wakeup:
             if previous is None:
                 return
             try:
-                numbers = self._reader.recv(256)
+                numbers = self._sockets[0].recv(256)
             except BlockingIOError:
                 return
             if previous >= 0:
@@ -65,8 +68,8 @@ class Wakeup:
 
     def close(self) -> None:
         self.disarm()
-        self._reader.close()
-        self._writer.close()
+        for end in self._sockets:
+            end.close()
 
 
 def _forward(descriptor: int, numbers: bytes) -> None:

@@ -42,8 +42,8 @@ class GuardedCells:
             self._settings(), [crash_watch, DebuggerBridge(shell.InteractiveTB.debugger_cls)]
         )
         guard.main_file = cell.file
-        guard.open(sys._getframe(), find_cell)
         self._guard = guard
+        guard.open(sys._getframe(), find_cell)
         self._warn(crash_watch.problem)
         trim_tracebacks(shell)
 
@@ -57,6 +57,9 @@ class GuardedCells:
                 result.error_in_exec = late
 
     def close(self, error: BaseException | None = None) -> None:
-        guard, self._guard = self._guard, None
-        if guard is not None:
-            guard.close(error)
+        if (guard := self._guard) is not None:
+            try:
+                guard.close(error)
+            finally:
+                guard.release()
+                self._guard = None

@@ -10,6 +10,7 @@ import pytest
 from tests.support.kernel import PATIENCE, ROOT, interrupt_on
 from tests.support.process import run_script
 from tests.support.soak import soak
+from tests.support.trainings import TRAININGS
 
 TRACED = "%%backward_trace -o trace\n"
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -139,9 +140,11 @@ def test_stop_works_in_a_guarded_cell_that_awaits(kernel):
     assert kernel.eval("state() == before")
 
 
+@pytest.mark.parametrize("training", TRAININGS)
 @pytest.mark.parametrize("devices", [["cpu"], ["cpu", "sim:0", "sim:1"]])
-def test_a_short_soak(kernel, devices):
-    assert soak(kernel, devices, interrupts=40)["Stopped at node"] > 0
+def test_a_short_soak(kernel, training, devices):
+    landings = soak(kernel, training, devices, interrupts=24)
+    assert landings["stops"] == 24
 
 
 def test_a_terminal_gets_a_progress_line_and_ctrl_c(tmp_path):

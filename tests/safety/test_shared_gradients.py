@@ -1,11 +1,13 @@
-"""Two threads' passes into one gradient, stopped together, in the worst interleavings.
+"""Passes of several threads into the same gradients, stopped in the worst interleavings.
 
-Each test holds one thread at an awkward point until the other has overtaken it. When the undo log
+A test may hold one thread at an awkward point until the other has overtaken it. When the undo log
 rightly keeps the other from doing so, the hold simply runs out.
 """
 
+import operator
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -108,3 +110,114 @@ def test_a_gradient_is_not_taken_from_a_thread_that_is_adding_to_it():
         with pytest.raises(KeyboardInterrupt, match="Stopped at node"):
             press_stop()
     assert (seen, shared.grad) == ([True], None)
+
+
+def on_another_thread(work):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(work).result()
+
+
+def stopped_half_way(leaves, meanwhile, in_function=False, **options):
+    """A pass that adds 1 to each leaf. It has done so for the later half when `meanwhile` runs."""
+
+    def midway(*_):
+        on_another_thread(meanwhile)
+        press_stop()
+
+    with pytest.raises(KeyboardInterrupt) as raised, am.record(**options):
+        terms = [
+            During.apply(leaf, midway) if in_function and number == 2 else leaf * 1
+            for number, leaf in enumerate(leaves)
+        ]
+        if not in_function:
+            terms[2].register_hook(midway)
+        sum(terms).backward()
+    return str(raised.value), [None if leaf.grad is None else leaf.grad.item() for leaf in leaves]
+
+
+def six_leaves(gradient):
+    leaves = [torch.zeros((), requires_grad=True) for _ in range(6)]
+    for leaf in leaves:
+        leaf.grad = None if gradient is None else torch.tensor(gradient)
+    return leaves
+
+
+def add_ten(leaves, **options):
+    sum(leaf * 10 for leaf in leaves).backward(**options)
+
+
+@pytest.mark.parametrize("in_function", [False, True])
+@pytest.mark.parametrize("passes", [1, 3])
+@pytest.mark.parametrize("earlier", [None, 100.0])
+def test_passes_that_another_thread_finished_are_kept_exactly(earlier, passes, in_function):
+    leaves = six_leaves(earlier)
+    objects = [leaf.grad for leaf in leaves]
+    said, found = stopped_half_way(
+        leaves, lambda: [add_ten(leaves) for _ in range(passes)], in_function
+    )
+    assert "3 parameters restored" in said and found == [(earlier or 0) + 10 * passes] * 6
+    assert earlier is None or all(map(operator.is_, objects, (leaf.grad for leaf in leaves)))
+
+
+def clear_and_add_ten(leaves):
+    for leaf in leaves:
+        leaf.grad = None
+    add_ten(leaves)
+
+
+@pytest.mark.filterwarnings("ignore:Using backward")
+@pytest.mark.parametrize(
+    ("other", "options", "expected"),
+    [
+        (partial(add_ten, create_graph=True), {}, [11] * 6),
+        (add_ten, {"undo_copy": False}, [11] * 6),
+        (clear_and_add_ten, {}, [11] * 3 + [10] * 3),  # As without the stop.
+    ],
+)
+def test_a_pass_that_cannot_be_told_from_the_other_runs_to_its_end(other, options, expected):
+    leaves = six_leaves(None)
+    said, found = stopped_half_way(leaves, lambda: other(leaves), **options)
+    assert "ran to its end" in said and found == expected
+
+
+@pytest.mark.parametrize("other_is_first", [False, True])
+def test_a_pass_that_is_not_stopped_keeps_what_it_had_added(other_is_first):
+    """It has a recording of its own, so Stop is not meant for it."""
+    leaves, half_way, may_go_on = six_leaves(100.0), threading.Event(), threading.Event()
+
+    def pause(_):
+        half_way.set()
+        assert may_go_on.wait(60)
+
+    def other():
+        with am.record():
+            terms = [leaf * 10 for leaf in leaves]
+            terms[1].register_hook(pause)
+            sum(terms).backward()
+
+    def start():
+        if not half_way.is_set():
+            pool.submit(other)
+            assert half_way.wait(60)
+
+    with ThreadPoolExecutor(1) as pool:
+        if other_is_first:
+            start()
+        _, found = stopped_half_way(leaves, start)
+        may_go_on.set()
+    assert found == [100] * 2 + [110] * 4
+    assert [leaf.grad.item() for leaf in leaves] == [110] * 6
+
+
+def test_the_other_threads_sparse_gradient_is_kept():
+    table = torch.nn.Embedding(3, 1, sparse=True)
+
+    def midway():
+        on_another_thread(lambda: (table(torch.tensor([2])) * 10).sum().backward())
+        press_stop()
+
+    with pytest.raises(KeyboardInterrupt, match="restored"), am.record():
+        first = During.apply(torch.ones((), requires_grad=True), midway)
+        (first + table(torch.tensor([0])).sum()).backward()
+    assert table.weight.grad.is_sparse
+    assert table.weight.grad.to_dense().flatten().tolist() == [0, 0, 10]

@@ -1,6 +1,7 @@
 """Independent answers to compare a trace with."""
 
 import concurrent.futures.thread
+import gc
 import signal
 import sys
 import threading
@@ -86,6 +87,11 @@ def process_state():
         torch.autograd.function.BackwardCFunction,
         torch._C.ScriptMethod,
         torch._C.ScriptFunction,
+        torch.autograd.Function,
+        type(torch.autograd.Variable),
+        torch.Tensor,
+        torch.nn.Parameter,
+        torch.amp.GradScaler,
         threading.Thread,
         threading.Condition,
         concurrent.futures.thread._WorkItem,
@@ -102,6 +108,9 @@ def process_state():
         "threads": set(threading.enumerate()),
         "sigint": signal.getsignal(signal.SIGINT),
         "pass": current_pass(),
+        "hooks": (sys.unraisablehook, sys.breakpointhook),
+        "weakref": torch.utils.weakref,
+        "collecting": gc.isenabled(),
     }
 
 

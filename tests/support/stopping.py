@@ -2,12 +2,16 @@
 
 import os
 import signal
+import sys
 import threading
+from traceback import walk_stack
 
 import torch
 import torch.utils.checkpoint
 
 from autograd_magic._safety import requests
+
+_THREADING = (threading.Thread.start.__code__, threading.Thread.join.__code__)
 
 
 def press_stop():
@@ -51,3 +55,58 @@ def nest(x, depth, innermost):
     if depth == 0:
         return innermost(x)
     return torch.utils.checkpoint.checkpoint(nest, x * 1, depth - 1, innermost, use_reentrant=True)
+
+
+class SignalAt:
+    """Raises a signal at the nth call or return on this thread, from `start` until `stop`."""
+
+    def __init__(
+        self,
+        position,
+        number=signal.SIGINT,
+        events=("call", "return", "c_return"),
+        spares_threading=False,
+    ):
+        self.spares_threading = spares_threading
+        self.position, self.number, self.events = position, number, events
+        self.seen, self.where = 0, None
+
+    def _on_event(self, frame, event, arg):
+        if event in self.events and frame.f_code.co_filename != __file__:
+            self.seen += 1
+            if self.position and self.seen >= self.position and not self._is_spared(frame):
+                sys.setprofile(None)
+                self.where = f"{event} in {frame.f_code.co_name}, line {frame.f_lineno}"
+                signal.raise_signal(self.number)
+
+    def _is_spared(self, frame):
+        codes = (caller.f_code for caller, _ in walk_stack(frame))
+        return self.spares_threading and any(code in _THREADING for code in codes)
+
+    def start(self):
+        if self.where is None:
+            sys.setprofile(self._on_event)
+
+    def stop(self):
+        if sys.getprofile() == self._on_event:
+            sys.setprofile(None)
+
+
+class PressingOptimizer(torch.optim.SGD):
+    """Presses Stop before each of the weights that it sets to 7."""
+
+    def step(self):
+        with torch.no_grad():
+            for parameter in self.param_groups[0]["params"]:
+                signal.raise_signal(signal.SIGINT)
+                parameter.fill_(7)
+
+
+def is_guarded_here():
+    """Whether a stop in the middle of a step, pressed now, waits for the step."""
+    weights = [torch.zeros((), requires_grad=True) for _ in range(2)]
+    try:
+        PressingOptimizer(weights).step()
+    except KeyboardInterrupt:
+        return [weight.item() for weight in weights] == [7, 7]
+    return False

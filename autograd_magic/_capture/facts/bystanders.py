@@ -1,10 +1,9 @@
 """Tells which threads a recording saw only part of, so that what is missing is not blamed."""
 
-import sys
 from concurrent.futures import thread as pools
 from threading import get_ident
 
-from ..._process.interpreter import without_collections
+from ..._process.interpreter import thread_stacks
 from .context import ThreadState
 from .leaves import LeafState
 
@@ -15,9 +14,7 @@ _ENOUGH_PASSES = 2
 def _busy_threads() -> set[int]:
     """The others that are in Python code, apart from a pool's workers that wait for a task."""
     waiting = pools._worker.__code__
-    with without_collections():
-        busy = {i for i, frame in sys._current_frames().items() if frame.f_code is not waiting}
-    return busy - {get_ident()}
+    return {ident for ident, stack in thread_stacks().items() if stack[0].f_code is not waiting}
 
 
 class Bystanders:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._analysis.findings.facts import Cut, CutKind, Cuts
 from ..._engine.facts_ops import Op
-from ..._engine.facts_tensors import GRAD_DECORATOR, GRAD_MODE_FILES
+from ..._engine.facts_tensors import GRAD_MODE_FILES, is_grad_decorator
 from ..._model import Location
 from ..sites import Site
 from .context import Context, Escape, ThreadState
@@ -39,7 +39,7 @@ class CutFinder:
             thread.grad_off = None
         elif thread.grad_off is None:
             while frame.f_back and frame.f_code.co_filename in GRAD_MODE_FILES:
-                if frame.f_code is GRAD_DECORATOR:
+                if is_grad_decorator(frame.f_code):
                     break
                 frame = frame.f_back
             thread.grad_off = frame.f_code, self._context.line(frame)
@@ -72,7 +72,7 @@ class CutFinder:
                 op_name = "checkpoint" if name == "torch.utils.checkpoint" else "Function"
                 return Cut("function", op_name, context.line(frame.f_back))
             if scope is None and frame.f_code is switcher:
-                scope = inner if switcher is GRAD_DECORATOR else frame
+                scope = inner if is_grad_decorator(frame.f_code) else frame
             inner, frame = frame, frame.f_back
         if scope and str(scope.f_globals.get("__name__")).startswith("torch.distributions"):
             return Cut("sample", scope.f_code.co_name, context.line(scope))

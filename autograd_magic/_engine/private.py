@@ -1,0 +1,135 @@
+"""Every private name that we take from torch's modules, with what it costs if a torch lacks it.
+
+A missing name gets an inert stand-by, its features are switched off, and each trace says so.
+"""
+
+import enum
+from contextlib import nullcontext
+from operator import attrgetter
+from types import CodeType
+from typing import Any
+
+import torch
+
+
+class Feature(enum.Enum):
+    """Each value completes "... is missing, so"."""
+
+    LINES = "nodes have no lines or modules"
+    MODULES = "nodes have no modules"
+    LABELS = "optimizer phases and labelled regions are not recorded"
+    FINDINGS = "there are no findings"
+    VALUES = "no tensor's values are read, as in a light trace"
+    SAVED_MEMORY = "saved memory is unknown"
+    LEAF_ROOTS = "a pass that starts at a leaf may have no nodes"
+    COMPILE = "torch.compile may see the recording: do not record compiled steps"
+    THREAD_STATE = "passes that run at the same time on a device may be confused"
+    NESTING = "a nested pass is not tied to the node that started it"
+    NATIVE_PASSES = "passes that C++ code starts are not recorded"
+    SCALERS = "a stop may leave a GradScaler in the middle of a step"
+
+
+_missing: dict[str, tuple[Feature, ...]] = {}
+
+
+def has(feature: Feature) -> bool:
+    return not any(feature in lost for lost in _missing.values())
+
+
+def notices() -> list[str]:
+    return [
+        f"torch {torch.__version__} has no torch.{path}, so "
+        f"{', and '.join(feature.value for feature in lost)}. Try a newer autograd_magic."
+        for path, lost in _missing.items()
+    ]
+
+
+def _find(path: str, *needed_for: Feature, otherwise: object = None) -> Any:
+    try:
+        return attrgetter(path)(torch)
+    except AttributeError:
+        if needed_for:
+            _missing[path] = needed_for
+        return otherwise
+
+
+def _no(*_: object) -> bool:
+    return False
+
+
+def _nothing(*_: object) -> None:
+    return None
+
+
+def _zero() -> int:
+    return 0
+
+
+_FINDINGS = Feature.FINDINGS
+_LINES = Feature.LINES, _FINDINGS
+_READING = Feature.VALUES, _FINDINGS
+_COMPILE = Feature.COMPILE
+
+# Torch function modes, and the numbers that tie nodes to ops.
+without_torch_function = _find(
+    "_C.DisableTorchFunction", Feature.LINES, *_READING, otherwise=nullcontext
+)
+function_modes = _find("_C._len_torch_function_stack", Feature.LINES, *_READING, otherwise=_zero)
+function_mode_at = _find("_C._get_function_stack_at", *_LINES, otherwise=_nothing)
+push_function_mode = _find("_C._push_on_torch_function_stack", *_LINES)
+pop_function_mode = _find("_C._pop_torch_function_stack", *_LINES)
+has_torch_function = _find("_C._has_torch_function", *_LINES)
+next_sequence_number = _find("_C._autograd._get_sequence_nr", *_LINES, otherwise=_zero)
+MODULE_CALL: CodeType | None = _find("nn.Module._call_impl.__code__", Feature.MODULES, _FINDINGS)
+LABEL_BEGINS = _find("ops.profiler._record_function_enter_new", Feature.LABELS, _FINDINGS)
+LABEL_ENDS = _find("ops.profiler._record_function_exit._RecordFunction", Feature.LABELS, _FINDINGS)
+
+# Reading a tensor without anything noticing.
+dispatch_modes = _find("_C._len_torch_dispatch_stack", *_READING, otherwise=_zero)
+DispatchMode = _find("utils._python_dispatch.TorchDispatchMode", Feature.SAVED_MEMORY)
+without_dispatch_modes = _find(
+    "utils._python_dispatch._disable_current_modes", *_READING, otherwise=nullcontext
+)
+transforms_are_active = _find("_C._are_functorch_transforms_active", *_READING, otherwise=_no)
+without_transforms = _find("_C._DisableFuncTorch", *_READING, otherwise=nullcontext)
+profiler_is_on = _find("_C._autograd._profiler_enabled", *_READING, otherwise=_no)
+let_profiler_record = _find("_C._autograd._enable_record_function", *_READING, otherwise=_nothing)
+is_wrapped = _find("_C._functorch.is_functorch_wrapped_tensor", *_READING, otherwise=_no)
+unwrapped = _find("_C._functorch.get_unwrapped", *_READING)
+is_grad_wrapper = _find("_C._functorch.is_gradtrackingtensor", *_READING)
+is_legacy_batched = _find("_C._functorch.is_legacy_batchedtensor", *_READING)
+custom_device_name = _find("_C._get_privateuse1_backend_name", *_READING)
+negated_view = _find("_neg_view", *_READING)
+fix_weak_reference = _find("_C.TensorBase._fix_weakref", _FINDINGS, otherwise=_nothing)
+storage_address = _find("_C._storage_address", _FINDINGS)
+data_address = _find("_C._data_address", _FINDINGS, Feature.VALUES)
+jit_is_tracing = _find("_C._is_tracing", *_READING, otherwise=_no)
+storage_use_count = _find("_C._storage_Use_Count", Feature.SAVED_MEMORY)
+
+# These only spare work, or are known to be absent from some versions.
+dispatch_keys = _find("_C._dispatch_keys")
+foreach_norm = _find("_foreach_norm")
+SavedTensor = _find("_C._autograd.SavedTensor")
+remove_from_thread_state = _find("_C._remove_obj_from_tls")
+SCRIPTED = tuple(filter(None, [_find("_C.ScriptFunction"), _find("_C.ScriptMethod")]))
+
+# The engine.
+without_dispatch = _find("_C._DisableTorchDispatch", Feature.LEAF_ROOTS)
+UndefinedGrad = _find("_C._functions.UndefinedGrad", Feature.LEAF_ROOTS)
+current_task = _find("_C._current_graph_task_id", Feature.THREAD_STATE, Feature.NATIVE_PASSES)
+current_node = _find(
+    "_C._current_autograd_node", Feature.NESTING, Feature.NATIVE_PASSES, otherwise=_nothing
+)
+task_keeps_graph = _find("_C._autograd._get_current_graph_task_keep_graph", Feature.NATIVE_PASSES)
+put_in_thread_state = _find("_C._stash_obj_in_tls", Feature.THREAD_STATE)
+is_in_thread_state = _find("_C._is_key_in_tls", Feature.THREAD_STATE)
+get_from_thread_state = _find("_C._get_obj_in_tls", Feature.THREAD_STATE)
+_find("amp.GradScaler._check_scale_growth_tracker", Feature.SCALERS)
+
+# torch.compile.
+FrameAction = _find("_C._dynamo.eval_frame._FrameAction", _COMPILE)
+FrameStrategy = _find("_C._dynamo.eval_frame._FrameExecStrategy", _COMPILE)
+set_frame_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy", _COMPILE)
+tracing_context = _find("_guards.TracingContext.try_get", _COMPILE, otherwise=_nothing)
+dispatch_mode_for = _find("_C._get_dispatch_mode", _COMPILE, otherwise=_nothing)
+PROXY_MODE = _find("_C._TorchDispatchModeKey.PROXY", _COMPILE)
