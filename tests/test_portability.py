@@ -4,7 +4,7 @@ from tests.support.process import run_script
 
 WITHOUT_POSIX = """
     import _thread, os, signal, sys
-    import matplotlib.figure, psutil, torch, torch._dynamo
+    import ipywidgets, matplotlib.figure, psutil, torch, torch._dynamo
     from IPython.core.interactiveshell import InteractiveShell
 
     shell = InteractiveShell.instance()

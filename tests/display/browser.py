@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.needs import need
 from tools.prerequisites import BROWSER, browser_path
 
 PATIENCE_MS = 120_000
@@ -14,10 +15,9 @@ expect.set_options(timeout=PATIENCE_MS)
 
 @contextmanager
 def chromium():
-    path = browser_path()
-    assert path, f"This needs Chromium. Run: {BROWSER.command}"
+    need(BROWSER)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=browser_path())
 
 
 def new_page(browser, **options):

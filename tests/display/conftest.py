@@ -2,15 +2,12 @@ import pytest
 
 import autograd_magic as am
 from tests.display.browser import chromium
-from tests.support.needs import need
 from tests.support.process import run_script
-from tools.prerequisites import BROWSER
 
 
 @pytest.fixture(scope="module")
 def browser():
     # Not for the whole session: Playwright keeps an event loop running while it is open.
-    need(BROWSER)
     with chromium() as running:
         yield running
 

@@ -12,7 +12,12 @@ from tests.support.kernel import PRELUDE, Kernel
 from tests.support.names import MARKUP, ODD_NAMES
 from tests.support.outputs import CONTROL_CHARACTER, as_a_kernel_sends, show_everywhere
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:Glyph .* missing from")
+pytestmark = pytest.mark.filterwarnings(
+    "error",
+    "ignore::DeprecationWarning",  # Colab's libraries have some among themselves.
+    "error:::autograd_magic",
+    "ignore:Glyph .* missing from",
+)
 
 DEFINITIONS = f"""
 import threading
