@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 from typing import ClassVar
@@ -92,6 +93,7 @@ class Session:
         self._first_thread = threading.get_native_id()
         self._specs = Specs()
         self._patches = Patches()
+        self._installed: set[object] = set()
         self._adoption = Adoption(self._is_observed, self.observer, self.sources)
         self._local = threading.local()
         self._clocks: set[PhaseClock] = set()
@@ -175,6 +177,12 @@ class Session:
         watch_compiled_calls(patches, self._cross_compiled_call, self._lack)
         with Shield(self._lack, "the lines of ops on other threads"):
             self._adoption.install(patches)
+
+    def patch_once(self, install: Callable[["Session", Patches], None]) -> None:
+        """For a listener that is joining. What it installs stays until the last one has left."""
+        if install not in self._installed:
+            install(self, self._patches)
+            self._installed.add(install)
 
     def _lack(self, message: str) -> None:
         self._lacks.append(message)

@@ -68,6 +68,7 @@ class QuietMode(TorchFunctionMode):
                 sys.setprofile(None)
 
         if sys.getprofile() is None:
+            self._profiler = try_again  # Python 3.11 can call it once more after its removal.
             sys.setprofile(try_again)
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import itertools
-import os
 import signal
 import sys
 import threading
@@ -30,7 +29,10 @@ def handlers():
     with am.record():
         is_guarded_here()  # An optimizer imports Dynamo, which changes the process.
     previous = signal.signal(signal.SIGUSR1, on_alarm)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)  # Python drops what a handler raises inside a collection's callbacks.
     yield
+    gc.set_threshold(*thresholds)
     signal.signal(signal.SIGUSR1, previous)
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -112,7 +114,7 @@ def test_sigint_at_each_call_and_return(stretch):
     [
         (entering, signal.SIGUSR1, 1),
         (leaving, signal.SIGUSR1, 1),
-        (around_a_pass, signal.SIGUSR1, int(os.environ.get("S", 5))),
+        (around_a_pass, signal.SIGUSR1, 7),
         (with_the_default_handler_back, signal.SIGINT, 1),
     ],
 )

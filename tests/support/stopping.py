@@ -11,7 +11,7 @@ import torch.utils.checkpoint
 
 from autograd_magic._safety import requests
 
-_THREADING = (threading.Thread.start.__code__, threading.Thread.join.__code__)
+_THREADING = [getattr(threading.Thread, name).__code__ for name in ("start", "join", "is_alive")]
 
 
 def press_stop():
@@ -70,11 +70,12 @@ class SignalAt:
         self.spares_threading = spares_threading
         self.position, self.number, self.events = position, number, events
         self.seen, self.where = 0, None
+        self._on_event = self._on_event  # Python 3.11 can call it once more after its removal.
 
     def _on_event(self, frame, event, arg):
         if event in self.events and frame.f_code.co_filename != __file__:
             self.seen += 1
-            if self.position and self.seen >= self.position and not self._is_spared(frame):
+            if 0 < self.position <= self.seen and not (self.where or self._is_spared(frame)):
                 sys.setprofile(None)
                 self.where = f"{event} in {frame.f_code.co_name}, line {frame.f_lineno}"
                 signal.raise_signal(self.number)

@@ -44,8 +44,11 @@ from .writes import Writes
 
 _MAX_CUTS = 256
 _NUMBER_HAS_NO_BACKWARD = "object has no attribute 'backward'"
-_patches = Patches()
-"""Shared by recordings that overlap. The session's lock guards it."""
+
+
+def _patch_torch(session: Session, patches: Patches) -> None:
+    hide_weak_references(patches, Tag)
+    watch_wrappers(patches, session.observation.wrapped)
 
 
 @dataclass
@@ -80,9 +83,7 @@ class Collector:
         self._inspector = OpInspector(
             context, self._leaves, self._flow, self._gradients, failures, self._models
         )
-        if not session.observation.inspectors:
-            hide_weak_references(_patches, Tag)
-            watch_wrappers(_patches, session.observation.wrapped)
+        session.patch_once(_patch_torch)
         session.observation.inspectors += (self._inspector,)
 
     def _failed(self, failure: Failure) -> None:
@@ -260,8 +261,6 @@ class Collector:
                 self._flow.running_sums.clear()
                 self._leaves.close()
                 self._final = self._final or self._history()
-            if not observation.inspectors:
-                _patches.undo()
 
     def _last_look(self, frame: FrameType) -> None:
         others = self._bystanders
