@@ -11,7 +11,8 @@ from ._version import __version__ as __version__
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from ._engine.simulated import simulate_devices
+    from ._api.recording import Recording, record
+    from ._api.trace import Trace, load
     from ._model import (
         DroppedPasses,
         Finding,
@@ -22,8 +23,7 @@ if TYPE_CHECKING:
         Thread,
         TraceFileError,
     )
-    from ._recording import Recording, record
-    from ._trace import Trace, load
+    from ._torch.simulated import simulate_devices
 
 __all__ = [
     "DroppedPasses",
@@ -42,11 +42,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Recording": "_recording",
-    "record": "_recording",
-    "Trace": "_trace",
-    "load": "_trace",
-    "simulate_devices": "_engine.simulated",
+    "Recording": "_api.recording",
+    "record": "_api.recording",
+    "Trace": "_api.trace",
+    "load": "_api.trace",
+    "simulate_devices": "_torch.simulated",
 }
 
 

@@ -27,18 +27,18 @@ from traitlets import Bool, List, Unicode, validate
 
 from ._crashes.postmortem import UNREAD_NOTE, Postmortem
 from ._crashes.store import Store
+from ._ipython.cell_files import unlisted_cells
+from ._ipython.cells import is_inside_cell
+from ._ipython.choices import Choices
+from ._ipython.options import Options, threads_options, trace_options
+from ._ipython.runner import CellCode
 from ._model.kinds import checked_kinds
-from ._shell.cell_files import unlisted_cells
-from ._shell.cells import is_inside_cell
-from ._shell.choices import Choices
-from ._shell.options import Options, threads_options, trace_options
-from ._shell.runner import CellCode
 
 if TYPE_CHECKING:
-    from ._live_widgets import LiveThreads
-    from ._shell.guarded_cells import GuardedCells
-    from ._thread_report import ThreadReporter
-    from ._trace import Trace
+    from ._api.thread_report import ThreadReporter
+    from ._api.trace import Trace
+    from ._ipython.guarded_cells import GuardedCells
+    from ._ipython.live_widgets import LiveThreads
 
 __all__ = ["AutogradMagics"]
 
@@ -135,7 +135,7 @@ class AutogradMagics(Magics):
         if options.output:
             self.shell.user_ns[options.output] = report
         if options.live and hasattr(self.shell, "kernel"):
-            from ._live_widgets import LiveThreads
+            from ._ipython.live_widgets import LiveThreads
 
             self._stop_live_threads()
             self._live_threads = LiveThreads(lambda: self._threads.report()._repr_html_())
@@ -185,8 +185,8 @@ class AutogradMagics(Magics):
         local_ns: dict[str, Any] | None = None,
         view: str | None = None,
     ) -> object:
-        from ._shell.error_display import trim_tracebacks
-        from ._shell.traced_cell import Outcome, run_traced
+        from ._ipython.error_display import trim_tracebacks
+        from ._ipython.traced_cell import Outcome, run_traced
 
         if is_inside_cell():
             trim_tracebacks(self.shell)
@@ -234,7 +234,7 @@ class AutogradMagics(Magics):
             print(message, file=sys.stderr)
 
     def _progress(self) -> Any:
-        from ._live_widgets import progress_display
+        from ._ipython.live_widgets import progress_display
 
         return progress_display(self.shell) if self.progress else None
 
@@ -247,7 +247,7 @@ class AutogradMagics(Magics):
 
     @cached_property
     def _threads(self) -> "ThreadReporter":
-        from ._thread_report import ThreadReporter
+        from ._api.thread_report import ThreadReporter
 
         return ThreadReporter()
 
@@ -256,11 +256,11 @@ class AutogradMagics(Magics):
             self._live_threads.stop()
 
     def _new_guarded_cells(self) -> "GuardedCells":
-        from ._safety.guard import GuardSettings
-        from ._shell.guarded_cells import GuardedCells
+        from ._ipython.guarded_cells import GuardedCells
+        from ._stop.guard import GuardSettings
 
         def settings() -> GuardSettings:
-            return GuardSettings(None, self.undo_copy, is_unasked=True, progress=self._progress())
+            return GuardSettings(None, self.undo_copy, is_implicit=True, progress=self._progress())
 
         settings()  # Imports what it needs now, rather than during the next cell.
         return GuardedCells(self.shell, settings, self._crash_records, self._warn_once)

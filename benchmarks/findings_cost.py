@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 
-from autograd_magic._capture.tracer import Tracer
+from autograd_magic._api.tracer import Tracer
 
 from .cost import Step, recorded
 from .timing import machine, ratios

@@ -1,7 +1,7 @@
 """How many of the test cells are answered: `python -m benchmarks.findings_score`."""
 
-from tests.findings.cells.batches import BATCHES
-from tests.findings.running import given_cases, run
+from tests.rules.cells.batches import BATCHES
+from tests.rules.running import given_cases, run
 
 SETS = {"tests/cases": given_cases(), **BATCHES}
 

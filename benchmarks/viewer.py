@@ -13,7 +13,7 @@ import torch
 import autograd_magic as am
 from autograd_magic._render.output import notebook_output
 from benchmarks.workloads import WORKLOADS, Workload, chain
-from tests.display.browser import READY, chromium
+from tests.render.browser import READY, chromium
 
 REPEATS = 5
 

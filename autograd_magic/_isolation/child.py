@@ -13,18 +13,18 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from .._capture.described import DescribedPass
-from .._capture.session import Listener
 from .._crashes.store import Store
-from .._engine import tracebacks
-from .._engine.live_pass import PassWatcher
+from .._ipython.cell_files import set_count
+from .._ipython.cells import known_cells
+from .._ipython.runner import CellCode
+from .._ipython.traced_cell import Outcome, run_traced
 from .._model import Pass, TraceData
 from .._model.files import to_json
 from .._process.identity import this_thread
-from .._shell.cell_files import set_count
-from .._shell.cells import known_cells
-from .._shell.runner import CellCode
-from .._shell.traced_cell import Outcome, run_traced
+from .._runtime.described import DescribedPass
+from .._runtime.session import Listener
+from .._torch import tracebacks
+from .._torch.live_pass import PassWatcher
 from . import exchange
 from .exchange import Failure, Folder, Job, Result
 from .variables import load_variables
@@ -100,7 +100,7 @@ def _failure(shell: Any, error: BaseException) -> Failure:
 
 def _run(folder: Folder, job: Job, shell: Any, outcome: Outcome) -> object:
     if job.has_simulated_devices:
-        from .._engine.simulated import simulate_devices
+        from .._torch.simulated import simulate_devices
 
         simulate_devices()
     load_variables(folder.variables)

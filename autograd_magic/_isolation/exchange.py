@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .._ipython.choices import Choices
 from .._model.records import Cell
-from .._shell.choices import Choices
 
 Bundle = tuple[dict[str, Any], dict[str, Any]]
 """Data and metadata by MIME type."""

@@ -11,16 +11,16 @@ from typing import Any
 
 from IPython.display import display
 
+from .._api.trace import load
+from .._ipython.cells import all_cells
+from .._ipython.choices import Choices
+from .._ipython.runner import CellCode
+from .._ipython.traced_cell import Outcome
 from .._model.words import timeout_error
-from .._shell.cells import all_cells
-from .._shell.choices import Choices
-from .._shell.runner import CellCode
-from .._shell.traced_cell import Outcome
-from .._trace import load
 from . import exchange
 from .child_process import ChildProcess
+from .crashed_trace import CrashedTrace
 from .exchange import Bundle, Failure, Folder, Job, Result
-from .remains import Remains
 from .variables import save_variables
 
 _POLL_SECONDS = 0.02
@@ -62,14 +62,14 @@ def _wait(folder: Folder, timeout: float | None) -> int | None:
 
 
 def _killed(folder: Folder, job: Job, outcome: Outcome) -> str:
-    remains = Remains(folder, job)
+    remains = CrashedTrace(folder, job)
     account = f"Killed the child process {remains.where()}. {_UNCHANGED}"
     outcome.trace = remains.trace("interrupted", account)
     return account
 
 
 def _crashed(folder: Folder, job: Job, outcome: Outcome, status: int) -> BaseException:
-    remains = Remains(folder, job)
+    remains = CrashedTrace(folder, job)
     finding = remains.finding(status)
     outcome.trace = remains.trace("crashed", finding.message)
     if finding.kind not in job.choices.mute:
@@ -80,7 +80,7 @@ def _crashed(folder: Folder, job: Job, outcome: Outcome, status: int) -> BaseExc
 def run_isolated(
     shell: Any, code: CellCode, choices: Choices, outcome: Outcome, local_ns: dict[str, Any] | None
 ) -> object:
-    simulator = sys.modules.get("autograd_magic._engine.simulated")
+    simulator = sys.modules.get("autograd_magic._torch.simulated")
     has_simulated_devices = bool(simulator and simulator.is_installed())
     job = Job(
         code.cell, code.source, choices, all_cells(shell), has_simulated_devices, shell.colors

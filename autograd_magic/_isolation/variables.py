@@ -15,8 +15,8 @@ import cloudpickle
 import torch
 from IPython.core.error import UsageError
 
-from .._engine.gradients import has_tensor_hooks
-from .._engine.optimizers import has_optimizer_hooks, is_pickled_in_part, reduced_whole
+from .._torch.gradients import has_tensor_hooks
+from .._torch.optimizers import has_optimizer_hooks, is_pickled_in_part, reduced_whole
 from . import process_state
 from .needs import mentioned, needed
 

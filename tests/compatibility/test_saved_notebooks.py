@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from autograd_magic._render.output import MIME_TYPE, VIEWS, viewer_html
-from tests.display.browser import READY, chromium, new_page, tab
-from tests.display.jupyter import jupyter_server
+from tests.render.browser import READY, chromium, new_page, tab
+from tests.render.jupyter import jupyter_server
 
 NOTEBOOKS = sorted(Path(__file__).parent.glob("samples/*/notebook.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.parent.name)

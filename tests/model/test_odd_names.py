@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import autograd_magic as am
 from autograd_magic._render.output import VIEWS
-from tests.display.browser import READY, chromium, new_page, tab
+from tests.render.browser import READY, chromium, new_page, tab
 from tests.support.kernel import PRELUDE, Kernel
 from tests.support.names import MARKUP, ODD_NAMES
 from tests.support.outputs import CONTROL_CHARACTER, as_a_kernel_sends, show_everywhere

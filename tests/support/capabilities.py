@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from autograd_magic._engine.saved import CAN_READ_SAVED
+from autograd_magic._torch.saved import CAN_READ_SAVED
 
 SHOWS_BACKWARD_CALLS = "has_torch_function" in torch.autograd.backward.__code__.co_names
 SAVED_IS_UNKNOWN = "Saved memory is unknown, because this version of torch does not show it."

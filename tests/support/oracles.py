@@ -10,7 +10,7 @@ from collections import Counter
 import torch
 
 import autograd_magic as am
-from autograd_magic._engine.live_pass import current_pass
+from autograd_magic._torch.live_pass import current_pass
 
 
 def traced(step, **options):

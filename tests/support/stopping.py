@@ -9,7 +9,7 @@ from traceback import walk_stack
 import torch
 import torch.utils.checkpoint
 
-from autograd_magic._safety import requests
+from autograd_magic._stop import requests
 
 _THREADING = [getattr(threading.Thread, name).__code__ for name in ("start", "join", "is_alive")]
 

@@ -1,4 +1,4 @@
-// The anywidget host: keeps the viewer's state and the traits of autograd_magic/_explorer.py equal.
+// The anywidget host: keeps the viewer's state and the traits of autograd_magic/_ipython/explorer.py equal.
 import { mount } from "../viewer/mount";
 import type { Store, View } from "../viewer/store";
 

@@ -1,0 +1,1 @@
+"""What programs call: the options, `record()` and the `Trace`."""

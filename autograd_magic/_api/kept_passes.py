@@ -1,0 +1,203 @@
+"""Bounds a long loop's trace: it keeps the first, the last and the telling passes in full."""
+
+import math
+import threading
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import count
+
+from .._model import DroppedPasses, Pass, Phase
+from .._model.dropped import joined
+from .._model.words import counted
+
+END_STEPS = 100
+END_NODES = 100_000
+"""Each end of the loop is kept up to whichever of these it reaches first."""
+
+MAX_STRETCHES = 100
+MAX_PHASES_PER_STEP = 200
+_MAX_EVENTS_OF_A_KIND = 3
+_MAX_NAMED = 5
+
+Event = tuple[str, object]
+"""Something worth a closer look: what to call it, and what tells it from others of its kind."""
+
+
+@dataclass(eq=False)
+class Step:
+    """An outermost pass, with those nested in it and the phases around it."""
+
+    passes: list[Pass] = field(default_factory=list)
+    phases: list[Phase] = field(default_factory=list)
+    nodes: int = 0
+    is_notable: bool = False
+
+
+def _summary(step: Step) -> DroppedPasses:
+    outermost, norms = step.passes[0], []
+    for run in step.passes:
+        rows = zip(run.columns.name, run.columns.grad_norm, strict=True)
+        norms += [n for name, n in rows if n is not None and name.endswith("AccumulateGrad")]
+    norm = math.hypot(*norms)
+    duration_ns = outermost.duration_ns or 0
+    return DroppedPasses(
+        first=outermost.number,
+        last=step.passes[-1].number,
+        count=len(step.passes),
+        unfinished=sum(run.status != "completed" for run in step.passes),
+        nonfinite=int(not math.isfinite(norm)),
+        nodes=step.nodes,
+        start_ns=outermost.start_ns,
+        end_ns=outermost.start_ns + duration_ns,
+        duration_ns=duration_ns,
+        least_grad_norm=norm if norms and math.isfinite(norm) else None,
+        greatest_grad_norm=norm if norms and math.isfinite(norm) else None,
+    )
+
+
+class _Stretches:
+    """Summaries of equal length, which doubles whenever there are too many."""
+
+    def __init__(self) -> None:
+        self._length = 1
+        self._runs: list[list[DroppedPasses]] = [[]]
+        """No summary spans a pass that was kept."""
+
+    def add(self, summary: DroppedPasses) -> None:
+        self._extend(self._runs[-1], summary)
+        if sum(map(len, self._runs)) > MAX_STRETCHES + len(self._runs):
+            self._length *= 2
+            for run in self._runs:
+                earlier, run[:] = list(run), []
+                for each in earlier:
+                    self._extend(run, each)
+
+    def _extend(self, run: list[DroppedPasses], summary: DroppedPasses) -> None:
+        if run and run[-1].count < self._length:
+            run[-1] = joined(run[-1], summary)
+        else:
+            run.append(summary)
+
+    def interrupt(self) -> None:
+        if self._runs[-1]:
+            self._runs.append([])
+
+    def all(self) -> list[DroppedPasses]:
+        return [summary for run in self._runs for summary in run]
+
+
+class KeptPasses:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._numbers = count(1)
+        self._current = Step()
+        self._running: dict[Step, None] = {}
+        self._first: list[Step] = []
+        self._notable: list[Step] = []
+        self._last: deque[Step] = deque()
+        self._first_nodes = self._last_nodes = self._dropped_phases = 0
+        self._events: dict[Event, int | None] = {}
+        """With the pass that each was first seen after, unless that is among the first."""
+        self._events_by_kind: Counter[str] = Counter()
+        self._stretches = _Stretches()
+
+    def add_phase(self, phase: Phase) -> None:
+        with self._lock:
+            if phase.kind == "forward" and self._current.passes:
+                self._current = Step()
+            if len(self._current.phases) < MAX_PHASES_PER_STEP:
+                self._current.phases.append(phase)
+            else:
+                self._dropped_phases += 1
+
+    def begin(self, run: Pass, enclosing: Step | None) -> Step:
+        with self._lock:
+            run.number = next(self._numbers)
+            if enclosing is None:
+                enclosing = self._current = Step() if self._current.passes else self._current
+                self._running[enclosing] = None
+            enclosing.passes.append(run)
+            enclosing.nodes += len(run.nodes)
+            return enclosing
+
+    def needs_events(self, step: Step) -> bool:
+        """From the last of the first steps on, so that what is old by then is not taken for new."""
+        return len(self._first) + 1 >= END_STEPS or self._first_nodes + step.nodes >= END_NODES
+
+    def end(self, step: Step, events: Iterable[Event]) -> None:
+        with self._lock:
+            del self._running[step]
+            is_among_first = len(self._first) < END_STEPS and self._first_nodes < END_NODES
+            for event in events:
+                self._note(event, None if is_among_first else step)
+            if is_among_first:
+                self._first.append(step)
+                self._first_nodes += step.nodes
+                return
+            last = self._last
+            last.append(step)
+            self._last_nodes += step.nodes
+            while len(last) > END_STEPS or self._last_nodes - last[0].nodes >= END_NODES:
+                self._retire(last.popleft())
+
+    def _note(self, event: Event, step: Step | None) -> None:
+        if event in self._events or self._events_by_kind[event[0]] >= _MAX_EVENTS_OF_A_KIND:
+            return
+        self._events[event] = None if step is None else step.passes[0].number
+        if step is not None:
+            self._events_by_kind[event[0]] += 1
+            step.is_notable = True
+            if self._last:  # The last sound one, or the one whose update was at fault.
+                self._last[-1].is_notable = True
+
+    def _retire(self, step: Step) -> None:
+        self._last_nodes -= step.nodes
+        if step.is_notable:
+            self._notable.append(step)
+            self._stretches.interrupt()
+        else:
+            self._stretches.add(_summary(step))
+
+    def has_running_passes(self) -> bool:
+        return bool(self._running)
+
+    def _ended(self) -> list[Step]:
+        return [*self._first, *self._notable, *self._last]
+
+    def passes(self) -> list[Pass]:
+        """In order of start. Those of several threads may have been numbered in another."""
+        with self._lock:
+            kept = [run for step in self._ended() for run in step.passes]
+        kept.sort(key=lambda run: run.start_ns)
+        for run, number in zip(kept, sorted(run.number for run in kept), strict=True):
+            run.number = number
+        return kept
+
+    def phases(self) -> list[Phase]:
+        with self._lock:
+            steps = dict.fromkeys([*self._ended(), *self._running, self._current])
+        return sorted((phase for step in steps for phase in step.phases), key=lambda p: p.start_ns)
+
+    def dropped(self) -> list[DroppedPasses]:
+        with self._lock:
+            return self._stretches.all()
+
+    def notices(self) -> list[str]:
+        notices = []
+        if dropped := sum(stretch.count for stretch in self.dropped()):
+            with self._lock:
+                kept = sum(len(step.passes) for step in self._ended())
+            events = [f"{at:,} ({name})" for (name, _), at in list(self._events.items()) if at]
+            telling = f", and those where something new was seen: {', '.join(events[:_MAX_NAMED])}"
+            notices.append(
+                f"Of {counted(dropped + kept, 'pass')}, {kept:,} are kept in full: the first, "
+                f"the last{telling if events else ''}. The other {dropped:,} were checked for "
+                "findings, and are only summarised, in trace.dropped."
+            )
+        if self._dropped_phases:
+            notices.append(
+                f"Left out {counted(self._dropped_phases, 'phase')}, past {MAX_PHASES_PER_STEP} "
+                "between two passes."
+            )
+        return notices

@@ -1,0 +1,73 @@
+"""`trace.plot`. matplotlib is imported when the first plot is drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .._analysis.folding import Folding
+from .._model import Pass, TraceData
+from .._render.boxes import main_pass, pass_at
+from .._render.legible import legible
+from .._render.summary import NO_BACKWARD
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
+
+
+class Plots:
+    """Each method draws on `ax` and returns it, or else returns a new figure.
+
+    A new figure is unknown to pyplot. It shows as a cell's last expression, and has `savefig`.
+    `pass_index` counts in `trace.passes`; the default is the pass on which the viewer opens.
+    """
+
+    def __init__(self, trace: TraceData) -> None:
+        self._trace = legible(trace)
+
+    def graph(self, ax: Axes | None = None, *, pass_index: int | None = None) -> Axes | FigureBase:
+        """The graph, folded by module."""
+        from .._render.plots.graph import draw_graph
+
+        return self._draw(lambda run: draw_graph(Folding(run), ax), ax, pass_index)
+
+    def timeline(self, ax: Axes | None = None) -> Axes | FigureBase:
+        """What each thread ran, over the whole trace."""
+        from .._render.plots.timeline import draw_timeline
+
+        return self._draw(lambda _: draw_timeline(self._trace, ax), ax, None)
+
+    def gradients(
+        self, ax: Axes | None = None, *, pass_index: int | None = None
+    ) -> Axes | FigureBase:
+        """The norm of each leaf's gradient."""
+        from .._render.plots.gradients import draw_gradients
+
+        return self._draw(lambda run: draw_gradients(run, self._trace.light, ax), ax, pass_index)
+
+    def memory(self, ax: Axes | None = None, *, pass_index: int | None = None) -> Axes | FigureBase:
+        """The saved memory still held, over the pass."""
+        from .._render.plots.memory import draw_memory
+
+        return self._draw(lambda run: draw_memory(run, ax), ax, pass_index)
+
+    def _draw(
+        self, draw: Callable[[Pass], Axes], ax: Axes | None, pass_index: int | None
+    ) -> Axes | FigureBase:
+        from matplotlib.axes import Axes
+
+        from .._render.plots.canvas import new_axes, say
+
+        if ax is not None and not isinstance(ax, Axes):
+            raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
+        if pass_index is not None:
+            drawn = draw(pass_at(self._trace, pass_index))
+        elif self._trace.passes:
+            drawn = draw(main_pass(self._trace))
+        else:
+            drawn = say(ax or new_axes(6, 1), NO_BACKWARD)
+        return ax or drawn.figure
+
+    def __repr__(self) -> str:
+        return "<Plots: call .graph(), .timeline(), .gradients() or .memory()>"

@@ -1,1 +1,0 @@
-"""Observes forward ops and backward passes, and turns what it saw into a trace."""

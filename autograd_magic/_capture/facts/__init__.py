@@ -1,1 +1,0 @@
-"""Records the facts that findings rest on."""

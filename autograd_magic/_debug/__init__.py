@@ -1,0 +1,1 @@
+"""`--break-at`, and breakpoints on the engine's threads."""

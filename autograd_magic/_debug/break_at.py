@@ -1,0 +1,224 @@
+"""`--break-at`: pauses before the nodes that match, with what they are about to use."""
+
+import difflib
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from types import FrameType
+from typing import Any, Literal
+
+from .._model import Finding, Location
+from .._model.text import legible_message
+from .._model.words import place
+from .._probes.collector import Collector
+from .._runtime.described import DescribedPass
+from .._runtime.session import Listener, Session
+from .._stop.guard import Guard
+from .._stop.guarded_pass import running
+from .._torch.live_pass import Gradients, LivePass, PassWatcher
+from .._torch.modes import unobserved
+from .caller_stack import as_shown, frames_behind
+from .nan_watch import NanWatch, Sighting, saved_by
+
+Choice = Literal["step", "continue", "finish", "quit"]
+
+
+@dataclass(frozen=True)
+class Pause:
+    heading: str
+    variables: dict[str, Any]
+    stack: list[FrameType]
+    """Of the code that called the engine, outermost first."""
+    position: int
+    """Of the frame to start in."""
+
+
+def _tails(path: str) -> list[str]:
+    parts = path.split(".")
+    return [".".join(parts[start:]) for start in range(len(parts))]
+
+
+class BreakAt(Listener):
+    nearness = 60  # Outside the recorder, so that the pause is in no node's time.
+
+    def __init__(
+        self,
+        pattern: str,
+        main_file: str | None,
+        pause: Callable[[Pause], Choice],
+        collector: Callable[[], Collector | None],
+    ) -> None:
+        self.pattern, self.main_file, self._pause = pattern, main_file, pause
+        self.collector = collector
+        self.is_stepping = self.is_off = self.has_paused = False
+        self.passes: dict[LivePass | None, _Breakpoints] = {}
+        self._seen: set[str] = set()
+        self._one_at_a_time = threading.RLock()
+
+    def joined(self, session: Session) -> None:
+        self.sources, self.cell_thread = session.sources, threading.get_ident()
+
+    def leaving(self, session: Session) -> None:
+        self.is_off = True  # Another thread's pass can outlast the cell, and so its prompt.
+
+    def watch(self, described: DescribedPass) -> list[PassWatcher]:
+        return [] if self.is_off else [_Breakpoints(self, described)]
+
+    def matching(self, described: DescribedPass) -> set[int]:
+        columns = described.columns
+        if self.pattern.isdecimal():
+            # The traced cell's line if it made nodes, or else that line of an earlier cell or file.
+            lines = {
+                i: at for i, at in enumerate(columns.location) if at and not columns.parameter[i]
+            }
+            self._seen |= {str(at.line) for at in lines.values()}
+            found = {i for i, at in lines.items() if at.line == int(self.pattern)}
+            return {i for i in found if lines[i].file == self.main_file} or found
+        paths = {path for path in (*columns.module, *columns.parameter) if path}
+        names = {name: name.rpartition("::")[2] for name in set(columns.name)}
+        classes = described.names.by_class()
+        self._seen |= {*paths, *names.values(), *classes}
+        of_class = tuple(f"{path}." for path in classes.get(self.pattern, ()))
+        hit_paths = {p for p in paths if self._matches_path(p) or f"{p}.".startswith(of_class)}
+        hit_names = {name for name, short in names.items() if self._matches_name(short, name)}
+        rows = enumerate(zip(columns.name, columns.module, columns.parameter, strict=True))
+        return {i for i, (name, *owners) in rows if name in hit_names or hit_paths & set(owners)}
+
+    def _matches_name(self, short: str, name: str) -> bool:
+        pattern = self.pattern.lower()
+        patterns = (pattern, f"{pattern}[0-9]", f"{pattern}backward", f"{pattern}backward[0-9]")
+        return name == self.pattern or any(fnmatchcase(short.lower(), p) for p in patterns)
+
+    def _matches_path(self, path: str) -> bool:
+        """A module matches with or without its variable's name, and takes in those inside it."""
+        pattern = self.pattern
+        return any(
+            f"{tail}.".startswith(f"{pattern}.") or fnmatchcase(tail, pattern)
+            for tail in _tails(path)
+        )
+
+    def pause(self, pause: Pause) -> Choice:
+        with self._one_at_a_time:
+            if self.is_off:  # The user said so while this thread waited for its turn.
+                return "finish"
+            self.has_paused = True
+            with unobserved():  # What the user types is no part of the program.
+                choice = self._pause(pause)
+            self.is_stepping, self.is_off = choice == "step", choice in ("finish", "quit")
+        return choice
+
+    def miss(self, findings: Sequence[Finding]) -> str | None:
+        """What to say if it never paused."""
+        if self.has_paused:
+            return None
+        if self.pattern == "nan":
+            if any(finding.kind.startswith("nonfinite") for finding in findings):
+                return "--break-at nan did not pause, as no pass saw the NaN. See the findings."
+            return "--break-at nan: no NaN or infinity spoiled a loss or a step's gradients."
+        if self.pattern.isdecimal():
+            near = sorted(self._seen, key=lambda line: abs(int(line) - int(self.pattern)))[:5]
+        else:
+            options = {tail.lower(): tail for seen in sorted(self._seen) for tail in _tails(seen)}
+            found = difflib.get_close_matches(self.pattern.lower(), options, n=5, cutoff=0.4)
+            near = [options[option] for option in found]
+        hint = legible_message(f" Near matches: {', '.join(near)}.") if near else ""
+        return f"--break-at {self.pattern} matched no node that ran.{hint}"
+
+
+class _Breakpoints(PassWatcher):
+    def __init__(self, owner: BreakAt, described: DescribedPass) -> None:
+        self._owner, self._live, self._columns = owner, described.live, described.columns
+        self._matches = set() if owner.pattern == "nan" else owner.matching(described)
+        parent = owner.passes.get(self._live.parent)
+        self._parent: _Breakpoints | None = parent
+        # Walked now, on the caller's own thread. A node may run on another.
+        self._frames: list[FrameType] = frames_behind(
+            described.caller, parent._frames if parent else ()
+        )
+        self._nans: NanWatch | None = None
+        self.before_node = self._node_begins
+        if owner.pattern == "nan" and (collector := owner.collector()):
+            self._nans = NanWatch(collector, self._live, owner.has_paused)
+            self.after_node = self._node_ends
+        owner.passes[self._live] = self
+
+    def _node_begins(self, index: int, gradients: Gradients) -> None:
+        owner = self._owner
+        if owner.is_off:
+            return
+        if self._nans and (sighting := self._nans.node_begins(index, gradients)):
+            choice = self._pause_for(sighting, index, gradients)
+        elif owner.is_stepping or index in self._matches:
+            heading = f"Before {self._named(index, running[self._live].begun)}"
+            choice = self._pause(heading, self._things(index, grads=gradients))
+        else:
+            return
+        if choice == "quit":
+            running[self._live].quit_at(index)
+
+    def _node_ends(self, index: int, gradients: Gradients) -> None:
+        if self._nans and not self._owner.is_off:
+            self._nans.node_ends(index, gradients)
+
+    def _named(self, index: int, position: int) -> str:
+        guarded = running[self._live]
+        return f"node {position:,} of {guarded.total:,} ({guarded.label(index)})"
+
+    def _things(self, index: int, **known: Any) -> dict[str, Any]:
+        node = self._live.graph.nodes[index]
+        if "grads" in known:
+            known["grad"] = known["grads"][0] if known["grads"] else None
+        known["saved"] = known.pop("saved", None) or saved_by(node)
+        location, module = self._columns.location[index], self._columns.module[index]
+        return {"node": node, **known, "location": location, "module": module}
+
+    def _pause_for(self, sighting: Sighting, index: int | None, gradients: Gradients) -> Choice:
+        enclosing = self._parent
+        while enclosing is not None:  # They would blame the node that runs this pass.
+            if enclosing._nans is not None:
+                enclosing._nans.close()
+            enclosing = enclosing._parent
+        blame = sighting.blame
+        if blame is not None and blame.node is not None:
+            things = self._things(blame.node, **sighting.things)
+            heading = f"NaN or Inf came out of {self._named(blame.node, sighting.position)}"
+        else:
+            things = {} if index is None else self._things(index, grads=gradients)
+            heading = "NaN or Inf was in the gradient that this pass started from"
+        if blame is None:
+            return self._pause(heading, things)
+        found = blame.finding
+        if blame.node is None:
+            heading = f"NaN or Inf came from the forward pass{self._where(found.location)}"
+            things["module"] = blame.module
+        things |= {"location": found.location, "finding": found}
+        return self._pause(heading, things, found, *sighting.causes)
+
+    def _where(self, location: Location | None) -> str:
+        return f" ({place(location, self._owner.main_file)})" if location else ""
+
+    def _pause(self, heading: str, things: dict[str, Any], *findings: Finding) -> Choice:
+        lines = [heading]
+        if (location := things.get("location")) and location.text:
+            lines.append(f"    {location.text}")
+        lines += [f"{x.kind}{self._where(x.location)}: {x.message} {x.fix}" for x in findings]
+        stack, position = as_shown(self._frames, self._owner.sources)
+        try:
+            choice = self._owner.pause(
+                Pause(legible_message("\n".join(lines)), things, stack, position)
+            )
+        finally:
+            things.clear()
+        if choice == "quit":
+            Guard.stop_cell(self._owner.cell_thread, running[self._live].caller)
+        return choice
+
+    def finish(self, error: BaseException | None) -> None:
+        try:
+            is_watching = not self._owner.is_off and self._live.interruption is None
+            if is_watching and self._nans and (sighting := self._nans.pass_ends(error)):
+                self._pause_for(sighting, None, ())
+        finally:
+            del self._owner.passes[self._live]
+            self._frames, self._nans = [], None

@@ -1,0 +1,65 @@
+"""`%autograd_guard on`: a guard around every cell, with no trace."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .._crashes.store import Store
+from .._crashes.watch import CrashWatch
+from .._debug.bridge import DebuggerBridge
+from .._model.records import Cell
+from .._stop.guard import Guard, GuardSettings
+from .cells import find_cell
+from .error_display import trim_tracebacks
+
+# These guard themselves, and a second guard would only show a second progress bar.
+_TRACING_MAGICS = ("%%backward_trace", "%%autograd_threads")
+
+
+class GuardedCells:
+    def __init__(
+        self,
+        shell: Any,
+        settings: Callable[[], GuardSettings],
+        records: Callable[[], Store],
+        warn: Callable[[str | None], None],
+    ) -> None:
+        self._shell, self._settings, self._records, self._warn = shell, settings, records, warn
+        self._guard: Guard | None = None
+        self.is_on = False
+
+    def cell_begins(self, info: Any) -> None:
+        self.close()  # An interrupt can keep IPython from announcing the end of a cell.
+        if not self.is_on or info.raw_cell.lstrip().startswith(_TRACING_MAGICS):
+            return
+        shell, number = self._shell, self._shell.execution_count
+        if shell.history_manager:  # Versions differ on whether the cell is counted yet.
+            number = len(shell.history_manager.input_hist_raw)
+        python = getattr(info, "transformed_cell", None) or shell.transform_cell(info.raw_cell)
+        cell = Cell(shell.compile.get_code_name(info.raw_cell, python, number), number, "")
+        crash_watch = CrashWatch(self._records(), cell)
+        guard = Guard(
+            self._settings(), [crash_watch, DebuggerBridge(shell.InteractiveTB.debugger_cls)]
+        )
+        guard.main_file = cell.file
+        self._guard = guard
+        guard.open(sys._getframe(), find_cell)
+        self._warn(crash_watch.problem)
+        trim_tracebacks(shell)
+
+    def cell_ends(self, result: Any) -> None:
+        try:
+            self.close(result and result.error_in_exec)
+        except KeyboardInterrupt as late:
+            # The cell has ended, but the interrupt must still stop Run All.
+            self._shell.showtraceback((KeyboardInterrupt, late, None))
+            if result is not None:
+                result.error_in_exec = late
+
+    def close(self, error: BaseException | None = None) -> None:
+        if (guard := self._guard) is not None:
+            try:
+                guard.close(error)
+            finally:
+                guard.release()
+                self._guard = None

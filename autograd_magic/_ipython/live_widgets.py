@@ -1,0 +1,109 @@
+"""Widgets that keep updating while the kernel is busy: progress, and the list of threads."""
+
+import shutil
+import sys
+import threading
+from collections.abc import Callable
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets
+from IPython.display import DisplayHandle, display
+
+if TYPE_CHECKING:
+    from .._stop.status import Progress, ProgressDisplay
+
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_REFRESH_SECONDS = 0.5
+
+
+def _view_only(widget: Any) -> dict[str, Any]:
+    """Without the text form that nbval would compare."""
+    return {_WIDGET_VIEW: {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}}
+
+
+def _close_all(*widgets: Any) -> None:
+    for widget in widgets:
+        for part in (widget, widget.layout, getattr(widget, "style", None)):
+            if part is not None:
+                part.close()
+
+
+class _ProgressBar:
+    def __init__(self) -> None:
+        self._handle: DisplayHandle | None = None
+
+    def _open(self) -> None:
+        self._bar = ipywidgets.IntProgress(layout={"flex": "none", "width": "160px"})
+        self._label = ipywidgets.HTML(layout={"flex": "1", "overflow": "hidden"})
+        # A click is queued until the cell ends, so only our JupyterLab extension can serve the
+        # button. It shows the button and hides the hint.
+        stop = ipywidgets.Button(description="Stop", layout={"display": "none", "width": "auto"})
+        hint = ipywidgets.HTML("Interrupt the kernel to stop safely.")
+        stop.add_class("autograd-magic-stop")
+        hint.add_class("autograd-magic-stop-hint")
+        self._label.add_class("mathjax_ignore")
+        self._box = ipywidgets.HBox([self._bar, self._label, stop, hint])
+        self._handle = display(_view_only(self._box), raw=True, display_id=True)
+
+    def update(self, progress: "Progress") -> None:
+        if self._handle is None:
+            self._open()
+        self._bar.max, self._bar.value = max(progress.total, 1), progress.done
+        self._label.value = f'<div style="white-space:nowrap">{escape(progress.text)}</div>'
+
+    def close(self) -> None:
+        if self._handle is not None:
+            self._handle.update({}, raw=True)
+            _close_all(*self._box.children, self._box)
+
+
+class _ProgressLine:
+    def __init__(self) -> None:
+        self._width = 0
+
+    def _write(self, text: str) -> None:
+        text = text[: shutil.get_terminal_size().columns - 1]
+        sys.stderr.write(f"\r{text.ljust(self._width)}\r")
+        sys.stderr.flush()
+        self._width = len(text)
+
+    def update(self, progress: "Progress") -> None:
+        self._write(progress.text)
+
+    def close(self) -> None:
+        if self._width:
+            self._write("")
+
+
+def progress_display(shell: Any) -> "ProgressDisplay | None":
+    if hasattr(shell, "kernel"):
+        return _ProgressBar()
+    return _ProgressLine() if sys.stderr.isatty() else None
+
+
+class LiveThreads:
+    """Updates from a thread of its own, until it is stopped."""
+
+    def __init__(self, html: Callable[[], str]) -> None:
+        self._html = html
+        self._stopping = threading.Event()
+        self._table = ipywidgets.HTML(html())
+        self._button = ipywidgets.Button(description="Stop updating")
+        self._button.on_click(lambda _: self.stop())
+        self.widget = ipywidgets.VBox([self._table, self._button])
+        self._thread = threading.Thread(target=self._run, name="autograd_magic live", daemon=True)
+        self._thread.start()
+
+    def show(self) -> None:
+        text = "The process's threads, updating live. Run the cell again to see them."
+        display({**_view_only(self.widget), "text/plain": text}, raw=True)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self._button.disabled = True
+
+    def _run(self) -> None:
+        while not self._stopping.wait(_REFRESH_SECONDS) and self.widget.comm is not None:
+            self._table.value = self._html()

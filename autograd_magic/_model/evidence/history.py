@@ -1,0 +1,197 @@
+"""What capture saw of tensors and their history, as plain data for the rules to judge."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ..passes import Pass
+from ..records import Location
+
+CutKind = Literal[
+    "rewrap",
+    "number",
+    "numpy",
+    "integer",
+    "create_graph",
+    "sample",
+    "copy",
+    "detach",
+    "no_grad",
+    "comparison",
+    "function",
+    "frozen",
+]
+"""From the likeliest to be an accident to the least."""
+
+
+class Cut(NamedTuple):
+    """An op whose input had a history and whose result has none."""
+
+    kind: CutKind
+    op: str
+    location: Location | None
+    switched_off_at: Location | None = None
+    of_difference: bool = False
+    module: str | None = None
+
+
+UNKNOWN_LEAVES = 1
+"""The bit for whatever is behind a history that we did not see being made."""
+
+Cuts = dict[Cut, int]
+"""Each with the `Leaf.bit`s of the leaves that were behind it."""
+
+
+class Nonfinite(NamedTuple):
+    """Where a NaN or Inf in a forward value came from."""
+
+    source: Literal["computed", "written", "input", "loss scaling"]
+    op: str
+    location: Location | None
+    has_nan: bool
+    module: str | None = None
+    dtype: str | None = None
+    affected: tuple[int, int] | None = None
+    """How many of the values, and of how many."""
+    operand_ranges: tuple[tuple[float, float], ...] = ()
+    infinity_from: Location | None = None
+    """The line that wrote the infinity that this op turned into NaN."""
+
+
+class Access(NamedTuple):
+    """What one thread did to a leaf or to its gradient."""
+
+    verb: Literal["accumulates into", "clears", "updates", "reads"]
+    thread: str
+    location: Location | None
+
+
+@dataclass(eq=False)
+class Leaf:
+    """A parameter, or another tensor that gradients accumulate in, over the whole recording."""
+
+    bit: int
+    is_parameter: bool
+    made_at: Location | None
+    name: str | None = None
+    trainable: bool = True
+    follows_cut: bool = False
+    """Made from values that had lost their history."""
+    copy_of: int = 0
+    """The bit of the parameter that it is a deep copy of."""
+    used_at: Location | None = None
+    enrolled_at: Location | None = None
+    """Where an optimizer was given it."""
+    first_bit_after_enrolment: int = 0
+    stepped_at: Location | None = None
+    steps: int = 0
+    """Of optimizers that hold it."""
+    updates: int = 0
+    """Those steps, and updates by hand, that had a gradient to use."""
+    got_gradient: bool = False
+    pruned: bool = False
+    """In the graph of a pass that was asked only for other gradients."""
+    grad_read_at: Location | None = None
+    missed_at: Location | None = None
+    """Where the user's code read its `.grad` after a pass and found `None`."""
+    set_by_hand: bool = False
+    """Written to between passes without a gradient, as a moving average is."""
+    wiped_at: Location | None = None
+    """Where its gradient was cleared between a pass and the step after it."""
+    optional: bool = False
+    """Part of a library's model, or of a collection of which the data picks members."""
+    is_stray: bool = False
+    """A parameter that a model's forward pass uses, but that belongs to no model."""
+    model: int | None = None
+    """Stands for the outermost module that owns it."""
+
+
+@dataclass
+class PassFacts:
+    run: Pass
+    leaves: dict[int, Leaf]
+    """By the index of their nodes, as are the rest."""
+    sent: dict[tuple[int, int], float] = field(default_factory=dict)
+    """The norm of what an edge carried, for those that were measured."""
+    steep: frozenset[int] = frozenset()
+    """Nodes whose slope has no bound."""
+    withheld: dict[tuple[int, int], int] = field(default_factory=dict)
+    """Edges for which a Function of the user's returned `None`, with the argument's position."""
+    definitions: dict[int, Location] = field(default_factory=dict)
+    reached: list[Leaf] = field(default_factory=list)
+    loss: float | None = None
+    loss_nonfinite: Nonfinite | None = None
+    nonfinite_at: dict[Location | None, Nonfinite] = field(default_factory=dict)
+    """For lines whose latest forward values were not finite."""
+    constant_term: tuple[Cut, int, Location | None] | None = None
+    """A value without history that was added to the loss, and where."""
+    scaled: bool = False
+    updated_at: Location | None = None
+    """The latest update of any parameter before this pass."""
+
+
+class StaleUpdate(NamedTuple):
+    leaf: Leaf
+    accumulated_at: Location | None
+    updated_at: Location | None
+    by_optimizer: bool
+
+
+@dataclass(eq=False)
+class Race:
+    """Two threads' accesses to one leaf, the second while the first's work was under way."""
+
+    leaf: Leaf
+    first: Access
+    second: Access
+    overlapped: bool = True
+    """Whether each began its forward pass before the other ended its backward."""
+    used_by_contributor: Access | None = None
+    updated_by_other: bool = False
+
+
+class NonLeaf(NamedTuple):
+    """A computed tensor that was treated as a parameter."""
+
+    name: str | None
+    op: str
+    made_at: Location | None
+    asked_at: Location | None
+    by_optimizer: bool
+    requires_grad: bool
+
+
+class Retention(NamedTuple):
+    """Graphs of several steps that were alive at once."""
+
+    how: Literal["chained", "stored", "rewalked"]
+    location: Location | None
+    graphs: int
+    holder: str | None = None
+    made_at: Location | None = None
+    ever_walked: bool = True
+    spans_steps: bool = True
+    nodes: tuple[int, int] | None = None
+    """The sizes of the first and the last pass that grew."""
+
+
+@dataclass
+class History:
+    """What spans the passes of a recording. Its size does not depend on their number."""
+
+    leaves: list[Leaf] = field(default_factory=list)
+    cuts: Cuts = field(default_factory=dict)
+    """Those that lay between some leaf and a loss."""
+    stale: dict[tuple[Location | None, Location | None], list[StaleUpdate]] = field(
+        default_factory=dict
+    )
+    inherited: list[StaleUpdate] = field(default_factory=list)
+    """Updates that used a gradient from before the recording, which nothing then cleared."""
+    races: list[Race] = field(default_factory=list)
+    non_leaves: dict[Location | None, NonLeaf] = field(default_factory=dict)
+    retentions: dict[Location | None, Retention] = field(default_factory=dict)
+    behind_losses: int = 0
+    """The bits of the leaves that some loss was computed from, with no cut between."""
+    last_nan: Nonfinite | None = None
+    """The origin of the latest NaN since the last pass."""
+    error: str | None = None
+    error_at: Location | None = None

@@ -1,0 +1,1 @@
+"""Each probe measures one thing, and judges nothing."""

@@ -1,0 +1,124 @@
+"""Counts the memory that a graph keeps for backward: each storage once, the user's own apart."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from .._model import SavedStorage, TensorSpec
+from .._runtime.sites import NOWHERE, Site
+from .._torch.graph import Graph
+from .._torch.ownership import is_held_elsewhere, producer_of
+from .._torch.saved import (
+    Unreadable,
+    checkpoint_inputs,
+    is_parameter,
+    saved_tensors,
+    saves_nothing,
+    storages,
+)
+from .._torch.tensors import Specs, unwatched
+
+
+@dataclass(slots=True)
+class _Held:
+    nbytes: int
+    spec: TensorSpec
+    holders: list[int]
+    tensors: list[int] | None
+    """An id for each of the graph's references. `None` for what the forward pass computed."""
+
+
+class SavedMemory:
+    """What the forward pass computed counts. Anything else does if only the graph holds it."""
+
+    def __init__(self, graph: Graph, sites: list[Site], specs: Specs) -> None:
+        self.bytes_by_node: list[int | None] = [0] * len(graph.nodes)
+        self._graph, self._sites, self._specs = graph, sites, specs
+        self._held: dict[int, _Held] = {}
+        self._parameters: set[int] = set()
+        self._checkpoints: dict[int, list[_Held]] = {}
+        self._tensors: dict[int, Tensor] = {}
+        with unwatched():
+            self._find_parameters()
+            self._gather()
+            self._charge()
+        self._tensors.clear()
+
+    def _find_parameters(self) -> None:
+        for leaf in self._graph.leaves.values():
+            try:
+                self._parameters.update(identity for identity, _ in storages(leaf))
+            except Unreadable:
+                continue
+
+    def _gather(self) -> None:
+        graph = self._graph
+        idle = saves_nothing(set(map(type, graph.nodes)))
+        savers = [index for index, node in enumerate(graph.nodes) if type(node) not in idle]
+        # In forward order, so that a storage is charged to the op that first kept it.
+        for index in sorted(savers, key=graph.sequence_numbers.__getitem__):
+            checkpoints: list[Any] = []
+            try:
+                for name, tensor in saved_tensors(graph.nodes[index], checkpoints):
+                    self._hold(index, tensor, name == "result")
+                for checkpoint in checkpoints:
+                    for held in self._kept_by(checkpoint, index):
+                        held.holders.append(index)
+            except Unreadable:
+                self.bytes_by_node[index] = None
+
+    def _kept_by(self, checkpoint: Any, index: int) -> list[_Held]:
+        if id(checkpoint) not in self._checkpoints:
+            outer: list[Any] = []
+            kept = [x for t in checkpoint_inputs(checkpoint, outer) for x in self._hold(index, t)]
+            kept += [held for other in outer for held in self._kept_by(other, index)]
+            self._checkpoints[id(checkpoint)] = kept
+        return self._checkpoints[id(checkpoint)]
+
+    def _hold(self, index: int, tensor: Tensor, is_result: bool = False) -> list[_Held]:
+        found = []
+        for identity, nbytes in storages(tensor):
+            held = self._held.get(identity)
+            if held is None:
+                if not nbytes or identity in self._parameters or is_parameter(tensor):
+                    continue
+                held = self._held[identity] = _Held(nbytes, self._specs.of(tensor), [], [])
+            held.holders.append(index)
+            found.append(held)
+            if held.tensors is not None:
+                if self._was_computed(index, tensor, is_result):
+                    held.tensors = None
+                else:
+                    held.tensors.append(id(tensor))
+                    self._tensors[id(tensor)] = tensor
+        return found
+
+    def _was_computed(self, index: int, tensor: Tensor, is_result: bool) -> bool:
+        if not (is_result or tensor.requires_grad):
+            return False
+        graph, sites = self._graph, self._sites
+        node = producer_of(tensor, graph.nodes[index] if is_result else None)
+        producer = None if node is None else graph.index.get(node)
+        if producer is None:
+            return False
+        # What was made before the recording, and used in it, is like any other input.
+        return sites[producer] is not NOWHERE or sites[index] is NOWHERE
+
+    def _charge(self) -> None:
+        for identity, held in list(self._held.items()):
+            # Each Python number in an op is saved as 8 bytes, too many to look into.
+            slots = None if held.nbytes == 8 and held.spec.item_bytes == 8 else held.tensors
+            if slots and is_held_elsewhere(identity, slots, self._tensors):
+                del self._held[identity]
+            elif (total := self.bytes_by_node[held.holders[0]]) is not None:
+                self.bytes_by_node[held.holders[0]] = total + held.nbytes
+
+    def storages(self, end_ns: list[int | None], retained: bool) -> list[SavedStorage]:
+        """The engine lets go of a node's saved tensors as it ends, unless the graph is retained."""
+        results = []
+        for held in self._held.values():
+            ends: list[Any] = list(map(end_ns.__getitem__, held.holders))
+            released = None if retained or None in ends else max(ends)
+            results.append(SavedStorage(held.holders[0], held.nbytes, held.spec, released))
+        return results

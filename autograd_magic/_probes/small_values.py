@@ -1,0 +1,81 @@
+"""Keeps the numbers of tiny tensors in small graphs, so that a lesson can replay them."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from .._model import Pass
+from .._torch.facts_tensors import has_memory
+from .._torch.graph import Graph
+from .._torch.live_pass import Gradients
+from .._torch.saved import Unreadable, saved_tensors
+from .._torch.tensors import dense_values, unwatched
+
+MAX_NODES = 200
+MAX_ELEMENTS = 16
+
+
+def _numbers(tensor: Tensor | None) -> list[float] | None:
+    if tensor is None or tensor.is_nested or tensor.is_sparse or tensor.numel() > MAX_ELEMENTS:
+        return None
+    values = dense_values(tensor)
+    # Reading from an accelerator would make it wait at every node.
+    if values is None or not values.is_cpu or values.is_complex() or values.shape != tensor.shape:
+        return None
+    if not has_memory(values):
+        return None
+    return [float(number) for number in values.reshape(-1).tolist()]
+
+
+def numbered(saved: list[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    """Tells apart the members of a saved list, which share a name."""
+    names = [name for name, _ in saved]
+    return {
+        name if names.count(name) == 1 else f"{name}[{names[:position].count(name)}]": tensor
+        for position, (name, tensor) in enumerate(saved)
+    }
+
+
+class SmallValues:
+    def __init__(self, graph: Graph) -> None:
+        self._incoming: list[list[list[float] | None] | None] = [None] * len(graph.nodes)
+        self._outgoing: dict[int, list[list[float] | None]] = {}
+        self._connected = [
+            [
+                position
+                for position, (child, _) in enumerate(node.next_functions)
+                if child is not None
+            ]
+            for node in graph.nodes
+        ]
+        with unwatched():
+            self._saved = [dict(self._saved_by(node)) or None for node in graph.nodes]
+
+    @staticmethod
+    def _saved_by(node: object) -> Iterator[tuple[str, list[float]]]:
+        try:
+            saved = saved_tensors(node)
+        except Unreadable:
+            return
+        for name, tensor in numbered(saved).items():
+            if (numbers := _numbers(tensor)) is not None:
+                yield name, numbers
+
+    def note_incoming(self, index: int, gradients: Gradients) -> None:
+        with unwatched():
+            numbers = [_numbers(gradient) for gradient in gradients]
+        self._incoming[index] = numbers if any(numbers) else None
+
+    def note_outgoing(self, index: int, gradients: Gradients) -> None:
+        with unwatched():
+            self._outgoing[index] = [_numbers(gradients[at]) for at in self._connected[index]]
+
+    def fill(self, run: Pass) -> None:
+        run.columns.grad_values = self._incoming
+        run.columns.saved_values = self._saved
+        # Edges are listed node by node, each node's in the order of its outputs.
+        run.edge_values = [
+            numbers
+            for index, positions in enumerate(self._connected)
+            for numbers in self._outgoing.get(index, [None] * len(positions))
+        ]

@@ -1,0 +1,103 @@
+"""`bad-custom-backward`: a Function whose backward does not return what its inputs need."""
+
+import re
+from typing import NamedTuple
+
+from .._analysis.paths import Paths, descendants
+from .._model import Finding, Location
+from .._model.evidence.failures import RefusedGradient
+from .._model.evidence.history import Leaf, PassFacts
+from .node_kinds import op_name
+from .wording import finding, listed
+
+KIND = "bad-custom-backward"
+
+# What torch's error says, what that means, and the cure.
+_REFUSALS = (
+    (
+        r"\(expected (\d+), got (\d+)\)",
+        "returned {1} gradient(s), but forward took {0} argument(s).",
+        "Return one value for each argument of forward, in order, with None for those that "
+        "need no gradient.",
+    ),
+    (
+        r"index (\d+) - got (\[.*?\]) but expected shape compatible with (\[.*?\])",
+        "returned a gradient of shape {1} for tensor input {0}, whose shape is {2}.",
+        "Give each gradient its input's shape, and return them in the order of forward's "
+        "arguments.",
+    ),
+    (
+        r"index (\d+) - expected device (\S+) but got (\S+)",
+        "returned a gradient on {2} for tensor input {0}, which is on {1}.",
+        "Build it on the incoming gradient's device, as with `grad.new_ones(shape)`.",
+    ),
+    (
+        r"different than None at position (\d+)",
+        "returned a gradient as value number {0}, but that argument of forward is no tensor.",
+        "Return None in that place, and keep the order of forward's arguments.",
+    ),
+    (
+        r"takes (\d+) positional arguments? but (\d+)",
+        "takes {0} argument(s), but is called with {1}.",
+        "Give backward a `ctx` and one argument for each output of forward.",
+    ),
+    (
+        r"must implement",
+        "is not defined.",
+        "Add a static backward(ctx, grad) that returns one gradient for each input.",
+    ),
+)
+
+
+def refused_gradient(failure: RefusedGradient) -> Finding:
+    name, location = op_name(failure.node), failure.applied_at or failure.location
+    said = failure.error.partition(": ")[2].partition("\n")[0]
+    what = f"was refused by the engine: {said}"
+    fix = "Return one tensor or None for each input, with that input's shape and device."
+    for pattern, meaning, cure in _REFUSALS:
+        if match := re.search(pattern, said):
+            what, fix = meaning.format(*match.groups()), cure
+            break
+    related = [("its backward", failure.defined_at), ("backward", failure.location)]
+    if failure.is_custom:
+        return finding(KIND, "error", location, f"`{name}.backward` {what}", fix, related)
+    return finding(
+        "device-mismatch" if "device" in said else KIND,
+        "error",
+        location,
+        f"The backward of `{name}` {what}",
+        "Give this op operands on one device, and do not move or reshape them through .data "
+        "between forward and backward.",
+        related,
+    )
+
+
+class Withheld(NamedTuple):
+    function: str
+    position: int
+    applied_at: Location | None
+    defined_at: Location | None
+    leaves: list[Leaf]
+
+
+def withheld_gradients(facts: PassFacts, paths: Paths) -> list[Withheld]:
+    columns, found = facts.run.columns, {}
+    for (source, target), position in facts.withheld.items():
+        key = columns.name[source], position, columns.location[source]
+        if key not in found:
+            below = sorted(descendants(paths.children, [target]) & facts.leaves.keys())
+            leaves = [facts.leaves[index] for index in below]
+            found[key] = Withheld(op_name(key[0]), *key[1:], facts.definitions[source], leaves)
+    return list(found.values())
+
+
+def starved_by(withheld: Withheld, starved: list[Leaf], is_meant_to_train: bool) -> Finding:
+    return finding(
+        KIND,
+        "warning" if is_meant_to_train else "note",
+        withheld.applied_at,
+        f"`{withheld.function}.backward` returned None for tensor input {withheld.position}, "
+        f"which requires grad, so {listed(starved)} got no gradient.",
+        "Return that input's gradient, or pass a .detach() of it if it should get none.",
+        [("its backward", withheld.defined_at)],
+    )

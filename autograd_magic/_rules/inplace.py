@@ -1,0 +1,86 @@
+"""`inplace-modified`: a write to a tensor that autograd still needed."""
+
+from .._model import Finding
+from .._model.evidence.failures import ForbiddenWrite, Overwritten, Write
+from .node_kinds import op_name
+from .wording import finding, in_module, line, named, shape
+
+KIND = "inplace-modified"
+
+
+def overwritten(failure: Overwritten) -> Finding:
+    write, (expected, now) = failure.write, failure.versions
+    location = write.location if write else failure.saved_at or failure.location
+    what = named(failure.name, "a tensor")
+    part = f"a {shape(failure.shape)} view of which" if failure.is_view else "which"
+    what += f", {part}" if failure.is_view else f" of shape {shape(failure.shape)}, {part}"
+    saver = f"`{op_name(failure.node)}`" if failure.node else "an op"
+    saved = (
+        f"{saver}{in_module(failure.module)} had saved for its backward on "
+        f"{line(failure.saved_at, location)}"
+    )
+    versions = f"It was saved at version {expected} and is now at version {now}."
+    related = [("saved by", failure.saved_at), ("backward", failure.location)]
+    if write is None:
+        return finding(
+            KIND,
+            "error",
+            location,
+            f"Something wrote in place to {what} {saved}. {versions} The write was not "
+            "seen: it ran before tracing began or in compiled code, or torch hides which it was.",
+            "Put the forward pass and everything up to backward() in the traced cell.",
+            related,
+        )
+    through = " through a view" if write.through_view else ""
+    writer = write.op if " " in write.op else f"`{write.op}`"
+    message = (
+        f"{writer}{in_module(write.module)} wrote in place{through} to {what} {saved}. {versions}"
+    )
+    if write.to_leaf and write.thread != failure.thread:
+        return finding(
+            "shared-grad-race",
+            "error",
+            location,
+            f"Thread {write.thread} updated {what} {saved}. That was between the forward and the "
+            f"backward pass of thread {failure.thread}.",
+            "Give each thread its own copy of the model, or hold one lock from the forward pass "
+            "until after the update.",
+            related,
+        )
+    return finding(KIND, "error", location, message, _cure(failure, write), related)
+
+
+def _cure(failure: Overwritten, write: Write) -> str:
+    if write.to_leaf and failure.walked_before:
+        return (
+            "This pass goes through part of an earlier one, built with the old weights. Detach "
+            "what is carried over from it, or compute that again after the update, and drop "
+            "retain_graph=True."
+        )
+    if write.to_leaf:
+        return (
+            "Call every backward() that needs the old values before this update, or run the "
+            "forward pass again after it."
+        )
+    if write.by_flag:
+        return f"Use inplace=False for this {write.op}."
+    if write.op == "indexed assignment" or write.through_view:
+        return "Write into a .clone(), or collect the pieces in a list and torch.stack() them."
+    return "Make a new tensor instead (`x = x + y` for `x += y`), or write into a .clone()."
+
+
+def forbidden_write(failure: ForbiddenWrite) -> Finding:
+    target = named(failure.name, "its target")
+    if failure.to_leaf:
+        message = f"`{failure.op}` writes in place to {target}, a leaf that requires grad."
+        fix = (
+            "For an update or an initialisation, put it under `with torch.no_grad():`. As part "
+            "of the computation, write into a .clone()."
+        )
+    else:
+        message = (
+            f"`{failure.op}` meets an in-place write to {target}, a view whose history autograd "
+            "cannot rewrite, such as a result of split(), chunk() or unbind()."
+        )
+        fix = "Make a new tensor instead, or .clone() the view before writing to it."
+    return finding(KIND, "error", failure.location, message, fix, [("made", failure.made_at)])

@@ -1,0 +1,85 @@
+"""How a gradient's norm changes on its way from the loss to one leaf."""
+
+import math
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+from .._analysis.paths import Paths
+from .._model import Location
+from .._model.evidence.history import PassFacts
+from .node_kinds import RESHAPING, kind_of
+
+MIN_OPS = 4
+MIN_DECADES = 4
+_NOTICEABLE = 0.02
+_MOST_OPS_IN_A_LOSS = 12
+_ROUTES_TRIED = 3
+_MOST_DECADES_IN_ONE_OP = 2.5
+"""More than this is a deliberate factor, such as a layer scale, and not an effect of depth."""
+
+
+Slope = tuple[int, float]
+"""A node, and by how many powers of ten the norm grew from it to the next."""
+
+
+class Trend(NamedTuple):
+    decades: float
+    ops: int
+    location: Location | None
+    node: int
+    """The last of that line's nodes."""
+    norms: tuple[float, float]
+
+
+def slopes_to(facts: PassFacts, paths: Paths, leaf: int) -> list[Slope]:
+    norms = facts.run.columns.grad_norm
+    return [
+        (above, math.log10(after / before or math.ulp(0)))
+        for above, below in pairwise(paths.main_route(leaf))
+        if (before := norms[above]) and (after := norms[below])
+    ]
+
+
+def deepest(facts: PassFacts, nodes: Iterable[int]) -> list[int]:
+    """The few that the pass came to last."""
+    starts = facts.run.columns.start_ns
+    return sorted(nodes, key=lambda index: starts[index] or 0, reverse=True)[:_ROUTES_TRIED]
+
+
+def _uses_a_leaf(facts: PassFacts, paths: Paths, node: int) -> bool:
+    names = facts.run.columns.name
+    children = paths.children[node]
+    beyond = [x for c in children if kind_of(names[c]) in RESHAPING for x in paths.children[c]]
+    return any(child in facts.leaves for child in (*children, *beyond))
+
+
+def trend(facts: PassFacts, paths: Paths, slopes: list[Slope], sign: int) -> Trend | None:
+    """The growth (`sign` 1) or decay (-1) from the last layer's output to the leaf's layer's."""
+    columns = facts.run.columns
+    if sum(sign * change for _, change in slopes if sign * change > _NOTICEABLE) < MIN_DECADES / 2:
+        return None
+    through = [slope for slope in slopes if kind_of(columns.name[slope[0]]) not in RESHAPING]
+    if len(through) < 2:
+        return None
+    last, _ = through.pop()
+    near_loss = enumerate(through[:_MOST_OPS_IN_A_LOSS])
+    last_layer = next((at for at, (node, _) in near_loss if _uses_a_leaf(facts, paths, node)), 0)
+    through = through[last_layer:]
+    shares: dict[Location | None, float] = {}
+    steps: list[float] = []
+    total, start, node_at = 0.0, through[0][0], {}
+    for node, decades in through:
+        change = max(-_MOST_DECADES_IN_ONE_OP, min(_MOST_DECADES_IN_ONE_OP, sign * decades))
+        if total <= 0:
+            total, steps, start, shares = 0.0, [], node, {}
+        total += change
+        if change > _NOTICEABLE:
+            steps.append(change)
+        location = columns.location[node]
+        shares[location], node_at[location] = shares.get(location, 0) + change, node
+    if len(steps) < MIN_OPS or sum(steps) < total / 2:
+        return None  # A long simulation that settles by a percent a step is doing its job.
+    location = max(shares, key=shares.__getitem__)
+    norms = columns.grad_norm[start] or 0.0, columns.grad_norm[last] or 0.0
+    return Trend(total, len(steps), location, node_at[location], norms)

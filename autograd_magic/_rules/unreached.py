@@ -1,0 +1,166 @@
+"""`no-grad-param`, and the cuts and Functions that are the cause of a missing gradient."""
+
+from collections.abc import Iterable, Iterator
+
+from .._model import Finding, Location
+from .._model.evidence.history import Cut, History, Leaf
+from .._model.records import Severity
+from .custom import Withheld, starved_by
+from .cuts import ACCIDENTS, cut_finding, likeliest
+from .wording import finding, line, listed
+
+KIND = "no-grad-param"
+
+
+class _Intent:
+    """What the user's code shows of which leaves it means to train."""
+
+    def __init__(self, history: History) -> None:
+        leaves = history.leaves
+        self._history = history
+        self._trained = [leaf for leaf in leaves if leaf.got_gradient]
+        self.has_no_optimizer = not any(leaf.steps for leaf in leaves)
+        self._trained_models = {leaf.model for leaf in self._trained} - {None}
+        self._optimizers = {leaf.enrolled_at for leaf in self._trained} - {None}
+        # The passes ended at the cut, in tensors that the user neither updates nor looks at.
+        self._in_vain = all(
+            x.follows_cut and not (x.is_parameter or x.grad_read_at or x.steps)
+            for x in self._trained
+        )
+
+    def is_optimised(self, leaf: Leaf) -> bool:
+        return bool(leaf.steps or self.crashed_on(leaf))
+
+    def crashed_on(self, leaf: Leaf) -> bool:
+        return crashed_at(leaf.missed_at, self._history)
+
+    def severity(self, leaf: Leaf, cut: Cut | None) -> Severity | None:
+        if self.crashed_on(leaf):
+            return "error"
+        if cut is None and leaf.bit & self._history.behind_losses:
+            return None  # It dropped out of a derivative, as a last bias does.
+        if self.is_optimised(leaf):
+            return "note" if leaf.optional and cut is None else "warning"
+        if cut is not None and self._in_vain:
+            return "warning"
+        if not self.has_no_optimizer:
+            return None
+        is_accident = cut is not None and cut.kind in (*ACCIDENTS, "function")
+        has_trained_siblings = (
+            leaf.model in self._trained_models or leaf.enrolled_at in self._optimizers
+        )
+        was_expected = leaf.missed_at is not None
+        if cut is not None and is_accident + has_trained_siblings + was_expected >= 2:
+            return "warning"
+        return "note" if has_trained_siblings or was_expected else None
+
+
+def crashed_at(location: Location | None, history: History) -> bool:
+    """Whether the cell ended there, in the way that using a `.grad` of `None` ends it."""
+    return location is not None and location == history.error_at and "None" in (history.error or "")
+
+
+def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Finding]:
+    intent = _Intent(history)
+    starved = {
+        leaf: None
+        for leaf in history.leaves
+        if leaf.trainable
+        and not (leaf.got_gradient or leaf.set_by_hand)
+        and (leaf.steps or not leaf.pruned)
+    }
+    for refusal in withheld:
+        if theirs := [leaf for leaf in refusal.leaves if leaf in starved]:
+            is_meant = intent.has_no_optimizer or any(map(intent.is_optimised, theirs))
+            yield starved_by(refusal, theirs, is_meant)
+            starved = {leaf: None for leaf in starved if leaf not in theirs}
+    cuts = {cut: bits for cut, bits in history.cuts.items() if cut.kind != "frozen"}
+    groups: dict[tuple[Severity, Cut | bool], list[Leaf]] = {}
+    for leaf in starved:
+        cut = likeliest(cuts, leaf.bit)
+        if cut is not None and cut.kind == "copy":
+            copies = [x for x in history.leaves if x.copy_of & leaf.bit]
+            if any(x.steps and x.stepped_at == leaf.stepped_at for x in copies):
+                continue  # A template, such as the layer that nn.TransformerEncoder is given.
+            if not any(x.updates for x in copies):
+                cut = None
+        if severity := intent.severity(leaf, cut):
+            groups.setdefault((severity, cut or leaf.used_at is not None), []).append(leaf)
+    nothing_trained = not any(leaf.steps and leaf.got_gradient for leaf in history.leaves)
+    for (severity, cause), leaves in sorted(groups.items(), key=lambda g: type(g[0][1]) is bool):
+        first = leaves[0]
+        related = [("optimizer step", first.stepped_at), (".grad is None", first.missed_at)]
+        if isinstance(cause, Cut):
+            yield cut_finding(cause, severity, f"So {listed(leaves)} got no gradient.", related)
+        elif cause:
+            yield _off_the_path(leaves, severity, related)
+        elif successors := _successors(first, history):
+            yield _replaced(leaves, successors, severity)
+        else:
+            yield _unused(leaves, severity, related, nothing_trained and first.steps > 0)
+
+
+Related = list[tuple[str, Location | None]]
+
+
+def _them(leaves: list[Leaf]) -> str:
+    return "it" if len(leaves) == 1 else "them"
+
+
+def _off_the_path(leaves: list[Leaf], severity: Severity, related: Related) -> Finding:
+    return finding(
+        KIND,
+        severity,
+        leaves[0].used_at,
+        f"{listed(leaves)} got no gradient: what this line computes from {_them(leaves)} "
+        "never reaches a loss that backward() is called on.",
+        "Pass the result on, or add its term to the loss. If they should not train, freeze them "
+        "with requires_grad_(False).",
+        [("created", leaves[0].made_at), *related],
+    )
+
+
+def _successors(leaf: Leaf, history: History) -> list[Leaf]:
+    """Parameters that were made after its optimizer, and that train in vain in its place."""
+    if not (leaf.steps and leaf.first_bit_after_enrolment) or leaf.model is not None:
+        return []
+    later = [x for x in history.leaves if x.bit >= leaf.first_bit_after_enrolment and x.made_at]
+    return [x for x in later if x.is_parameter and x.got_gradient and not (x.steps or x.updates)]
+
+
+def _replaced(leaves: list[Leaf], successors: list[Leaf], severity: Severity) -> Finding:
+    location, enrolled_at = successors[0].made_at, leaves[0].enrolled_at
+    return finding(
+        KIND,
+        severity,
+        location,
+        f"This line makes {listed(successors)} after the optimizer on "
+        f"{line(enrolled_at, location)}, which does not update them. It holds {listed(leaves)} "
+        "instead, which no traced op used and which got no gradient.",
+        "Create the optimizer after this line.",
+        [("optimizer", enrolled_at), ("optimizer step", leaves[0].stepped_at)],
+    )
+
+
+def _unused(leaves: list[Leaf], severity: Severity, related: Related, is_all: bool) -> Finding:
+    first = leaves[0]
+    if is_all:
+        return finding(
+            KIND,
+            severity,
+            first.enrolled_at or first.stepped_at,
+            f"The optimizer holds {listed(leaves)}, but the traced forward pass used none of "
+            "them, so its steps change nothing.",
+            "Create the optimizer from the parameters of the model that you run, after the last "
+            "line that replaces it or its layers.",
+            [("created", first.made_at), *related],
+        )
+    return finding(
+        KIND,
+        severity,
+        first.made_at or first.missed_at or first.stepped_at or first.enrolled_at,
+        f"{listed(leaves)} got no gradient: no traced op used {_them(leaves)}.",
+        "Use them in forward(), or remove them. If one replaced another, create the optimizer "
+        "after that.",
+        related,
+    )

@@ -1,0 +1,99 @@
+"""Gets an observer onto other Python threads, and off again.
+
+Only a thread itself can change its stack of modes, so we wait for moments at which it runs
+standard-library code: when it starts, takes a pool's task, or wakes from an Event, a Queue or a
+Barrier.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import thread as pools
+from typing import Any
+
+from .._torch.live_pass import is_inside_engine
+from .._torch.modes import QuietMode
+from .._torch.patches import Patches
+from .sources import Sources
+
+
+class _Stay:
+    """An observer's stay on a thread, which ends with the thread at the latest.
+
+    A mode left in an exiting thread's state needs the GIL after Python has let the thread go,
+    which can abort the process.
+    """
+
+    def __init__(self, mode: QuietMode) -> None:
+        self.mode = mode
+        self.paused_at: int | None = None
+
+    def __del__(self) -> None:
+        self.mode.remove()
+
+
+_this_thread = threading.local()
+
+
+class OtherThreads:
+    def __init__(
+        self,
+        is_observed: Callable[[], bool],
+        observer: Callable[[], QuietMode],
+        sources: Sources,
+    ) -> None:
+        self._is_observed, self._observer, self._sources = is_observed, observer, sources
+
+    def adopt(self) -> None:
+        """Observes this thread until it next waits, or until its first op after the recording."""
+        if not (self._is_observed() or is_inside_engine()):
+            _this_thread.stay = _Stay(self._observer())
+            _this_thread.stay.mode.install()
+
+    def observe_if_users(self) -> None:
+        thread_is_main = threading.get_ident() == threading.main_thread().ident
+        if not (thread_is_main or self._is_observed()) and self._sources.innermost(sys._getframe()):
+            self.adopt()
+
+    def install(self, patches: Patches) -> None:
+        threads: Any = threading.Thread
+        conditions: Any = threading.Condition
+        started, run_task = threads._set_native_id, pools._WorkItem.run
+        sleeps, wakes = conditions._release_save, conditions._acquire_restore
+
+        def on_start(thread: Any, *args: Any, **kwargs: Any) -> None:
+            started(thread, *args, **kwargs)
+            if getattr(thread, "_target", None) is not pools._worker:
+                self.adopt()
+
+        def on_task(*args: Any) -> None:
+            mode = self._observer()
+            mode.remove()
+            mode.install()
+            try:
+                run_task(*args)
+            finally:
+                mode.remove()
+
+        def on_sleep(condition: Any) -> Any:
+            if stay := self._current_stay():
+                stay.paused_at = stay.mode.remove()
+            return sleeps(condition)
+
+        def on_wake(condition: Any, state: Any) -> None:
+            wakes(condition, state)
+            stay = self._current_stay()
+            if stay is None:
+                self.observe_if_users()
+            elif stay.paused_at is not None:
+                stay.mode.install(stay.paused_at)
+                stay.paused_at = None
+
+        patches.set(threads, "_set_native_id", on_start)
+        patches.set(pools._WorkItem, "run", on_task)
+        patches.set(conditions, "_release_save", on_sleep)
+        patches.set(conditions, "_acquire_restore", on_wake)
+
+    def _current_stay(self) -> _Stay | None:
+        stay: _Stay | None = getattr(_this_thread, "stay", None)
+        return stay if stay and self._is_observed() and stay.mode is self._observer() else None

@@ -1,0 +1,279 @@
+"""The process's one set of patches and observers, shared by whatever is recording or guarding."""
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
+from typing import ClassVar
+
+from .._model.records import PhaseKind
+from .._torch import private
+from .._torch.compiled import never_compiled, watch_compiled_calls
+from .._torch.creation import next_sequence_number, watch_custom_functions, watch_torchscript
+from .._torch.faults import report_errors
+from .._torch.graph import RawNode
+from .._torch.live_pass import LivePass, PassWatcher
+from .._torch.modes import Redispatcher, keep_fast_paths
+from .._torch.native_passes import NativePassTrap
+from .._torch.patches import Patches
+from .._torch.proxy import EngineProxy
+from .._torch.tensors import Specs
+from .described import DescribedPass
+from .in_backward import InBackwardWatcher
+from .names import Names
+from .native_callers import NativeCallers
+from .observer import Observation, ThreadObserver
+from .origins import Origins
+from .other_threads import OtherThreads
+from .phases import PhaseClock
+from .sites import NOWHERE, Sites
+from .sources import FindCell, Sources
+
+
+class Listener:
+    """Something that follows every pass and phase while it is part of the session."""
+
+    nearness = 0
+    """Watchers of listeners with a higher value run nearer to each node."""
+
+    def joined(self, session: "Session") -> None:
+        pass
+
+    def leaving(self, session: "Session") -> None:
+        pass
+
+    def watch(self, described: DescribedPass) -> list[PassWatcher]:
+        return []
+
+    def phase_changed(self, kind: PhaseKind | None) -> None:
+        pass
+
+    def phase_ended(
+        self, kind: PhaseKind, native_id: int, start_ns: int, end_ns: int, label: str | None
+    ) -> None:
+        pass
+
+    def notice(self, message: str) -> None:
+        pass
+
+
+class _NamesKeeper(PassWatcher):
+    """Nested passes reuse the names found for the outermost."""
+
+    def __init__(self, table: dict[LivePass, Names], live: LivePass, names: Names) -> None:
+        self._table, self._live = table, live
+        table[live] = names
+
+    def finish(self, error: BaseException | None) -> None:
+        names = self._table.pop(self._live)
+        if self._live.parent not in self._table:
+            names.close()
+
+
+@dataclass(eq=False)
+class _Stay:
+    """An observer that we put on a thread, until the last listener that relies on it has left."""
+
+    observer: ThreadObserver
+    is_new: bool
+
+
+class Session:
+    _lock: ClassVar = threading.RLock()
+    _current: ClassVar["Session | None"] = None
+
+    def __init__(self, frame: FrameType, find_cell: FindCell) -> None:
+        self.sources = Sources(find_cell)
+        self._sites = Sites(self.sources, frame.f_code)
+        self.observation = Observation(self._sites, Redispatcher(), self, self.notice)
+        self._trap = NativePassTrap(self._watch, self.notice)
+        self._native_callers = NativeCallers(self._trap)
+        self._origins = Origins(self._native_callers)
+        self._first_thread = threading.get_native_id()
+        self._specs = Specs()
+        self._patches = Patches()
+        self._installed: set[object] = set()
+        self._other_threads = OtherThreads(self._is_observed, self.observer, self.sources)
+        self._local = threading.local()
+        self._clocks: set[PhaseClock] = set()
+        self._stays: dict[Listener, _Stay] = {}
+        self._members: list[Listener] = []
+        self._listeners: list[Listener] = []
+        """The members that are ready to be told of passes. Replaced whole, never changed."""
+        self._lacks = private.notices()
+        """Notices of what could not be installed, for each listener that joins."""
+        self._names: dict[LivePass, Names] = {}
+
+    @classmethod
+    def join(cls, listener: Listener, frame: FrameType, find_cell: FindCell) -> "Session":
+        """Starts following this thread and the engine. `frame` runs the code to be followed.
+
+        `leave` must follow, also if this raises.
+        """
+        with cls._lock:
+            if (session := cls._current) is None:
+                session = cls._current = cls(frame, find_cell)
+                session._install()
+            session._observe_for(listener)
+            for message in session._lacks:
+                listener.notice(message)
+            session._members.append(listener)
+            with report_errors(listener.notice, "the start of the recording"):
+                listener.joined(session)
+            # Last, since another thread's pass may call on it at once.
+            session._listeners = sorted(session._members, key=lambda member: member.nearness)
+            return session
+
+    @classmethod
+    def leave(cls, listener: Listener) -> None:
+        """Safe to repeat, if a signal's handler cuts it short."""
+        with cls._lock:
+            if (session := cls._current) is not None:
+                session._dismiss(listener)
+                if not session._members:
+                    session._close()
+
+    def _dismiss(self, listener: Listener) -> None:
+        for clock in list(self._clocks):
+            clock.close_forward()
+        self._listeners = [other for other in self._listeners if other is not listener]
+        if listener in self._members:
+            with report_errors(listener.notice, "the end of the recording"):
+                listener.leaving(self)
+            self._members.remove(listener)
+        self._stop_observing_for(listener)
+
+    def _observe_for(self, listener: Listener) -> None:
+        is_new = not self._is_observed()
+        observer = self.observer()
+        if not observer.is_on():
+            self._stays[listener] = _Stay(observer, is_new)
+            observer.install()
+        elif shared := [stay for stay in self._stays.values() if stay.observer is observer]:
+            self._stays[listener] = shared[-1]
+        observer.clock.close_forward()
+
+    def _stop_observing_for(self, listener: Listener) -> None:
+        stay = self._stays.get(listener)
+        if stay is not None and list(self._stays.values()).count(stay) == 1:
+            stay.observer.remove()
+            if stay.is_new and getattr(self._local, "observer", None) is stay.observer:
+                self._clocks.discard(stay.observer.clock)
+                self._local.observer = None
+        self._stays.pop(listener, None)
+
+    def _install(self) -> None:
+        patches = self._patches
+        with report_errors(self._lack, "any pass"):
+            EngineProxy(self._watch, self.notice, patches)
+        patches.on_undo(self._trap.remove)
+        with report_errors(self._lack, "inference through nn.Transformer's fused kernels"):
+            keep_fast_paths(patches)
+        with report_errors(self._lack, "the lines of custom Functions"):
+            watch_custom_functions(patches, self._custom_function_begins)
+        with report_errors(self._lack, "the lines of TorchScript calls"):
+            watch_torchscript(patches, self._torchscript_ran)
+        watch_compiled_calls(patches, self._cross_compiled_call, self._lack)
+        with report_errors(self._lack, "the lines of ops on other threads"):
+            self._other_threads.install(patches)
+
+    def patch_once(self, install: Callable[["Session", Patches], None]) -> None:
+        """For a listener that is joining. What it installs stays until the last one has left."""
+        if install not in self._installed:
+            install(self, self._patches)
+            self._installed.add(install)
+
+    def _lack(self, message: str) -> None:
+        self._lacks.append(message)
+        self.notice(message)
+
+    def _close(self) -> None:
+        self.observation.active = False
+        self._patches.undo()
+        # An observer can outlive the session on a busy thread, and must not keep nodes' metadata.
+        self._origins.other_threads.clear()
+        Session._current = None
+
+    @classmethod
+    def _close_in_forked_child(cls) -> None:
+        """A DataLoader's worker inherits our patches, with nobody to read what they record."""
+        cls._lock = threading.RLock()
+        if cls._current is not None:
+            cls._current._members, cls._current._listeners = [], []
+            cls._current._close()
+
+    def _is_observed(self) -> bool:
+        return getattr(self._local, "observer", None) is not None
+
+    def observer(self) -> ThreadObserver:
+        """This thread's observer, which is not necessarily on its stack of modes."""
+        observer: ThreadObserver | None = getattr(self._local, "observer", None)
+        if observer is None:
+            is_first = threading.get_native_id() == self._first_thread
+            log = self._origins.first_thread if is_first else self._origins.other_threads
+            observer = self._local.observer = ThreadObserver(self.observation, log)
+            self._clocks.add(observer.clock)
+        return observer
+
+    def _watch(self, live: LivePass, frame: FrameType, watchers: list[PassWatcher]) -> None:
+        if live.parent is None and live.call.native_caller is None:
+            self._other_threads.observe_if_users()
+        observer = self.observer()
+        sites = [NOWHERE] * len(live.graph.nodes)
+        location = None
+        with report_errors(self.notice, "the lines of a pass"):
+            observer.catch_up(next_sequence_number())
+            sites = self._origins.sites_of(live.graph)
+            location = self._sites.at(frame, None, observer.enclosing).location
+        inherited = self._names.get(live.parent) if live.parent else None
+        names = inherited or Names(self._sites, self.sources, frame)
+        described = DescribedPass(live, location, sites, names, self._specs, self.notice, frame)
+        watchers.append(InBackwardWatcher(described, self.observer))
+        for listener in self._listeners:
+            with report_errors(self.notice, "a pass"):
+                watchers += listener.watch(described)
+        described.caller = None
+        watchers.append(_NamesKeeper(self._names, live, names))
+
+    @never_compiled
+    def _custom_function_begins(self, node: RawNode, number: int, frame: FrameType) -> None:
+        if self._is_observed():
+            with report_errors(self.notice, "the line of a custom Function"):
+                self.observer().custom_function_begins(node, number, frame)
+                self._native_callers.function_made(node)
+
+    @never_compiled
+    def _torchscript_ran(self, result: object, first: int, frame: FrameType) -> None:
+        if self._is_observed():
+            with report_errors(self.notice, "the line of a TorchScript call"):
+                observer = self.observer()
+                observer.log.note(first, next_sequence_number(), observer.site_at(frame), result)
+
+    def _cross_compiled_call(self, frame: FrameType) -> None:
+        if self._is_observed():
+            with report_errors(self.notice, "the line of a compiled function"):
+                self.observer().cross_compiled_call(frame)
+
+    @classmethod
+    def notice_to_all(cls, message: str) -> None:
+        if (session := cls._current) is not None:
+            session.notice(message)
+
+    def notice(self, message: str) -> None:
+        for listener in self._listeners:
+            listener.notice(message)
+
+    def phase_changed(self, kind: PhaseKind | None) -> None:
+        for listener in self._listeners:
+            listener.phase_changed(kind)
+
+    def phase_ended(
+        self, kind: PhaseKind, native_id: int, start_ns: int, end_ns: int, label: str | None
+    ) -> None:
+        for listener in self._listeners:
+            listener.phase_ended(kind, native_id, start_ns, end_ns, label)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=Session._close_in_forked_child)

@@ -1,1 +1,0 @@
-"""Safe stops, the crash record, and the bridge to debuggers."""

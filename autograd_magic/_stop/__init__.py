@@ -1,0 +1,1 @@
+"""Safe stops: requests, signals, and the undo log."""

@@ -1,0 +1,135 @@
+"""Stays out of the way of `torch.compile`, which must see the process as it is untraced."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from types import CodeType, FrameType, ModuleType
+from typing import Any, TypeVar
+
+from . import private
+from .faults import Report, report_errors
+from .patches import Patches
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_DYNAMO = "torch._dynamo.eval_frame"
+_DISABLED_FROM_START = os.environ.get("TORCH_COMPILE_DISABLE") == "1"
+
+
+def _skipped(function: Function, *, with_callees: bool) -> Function:
+    if private.has(private.Feature.COMPILE):
+        actions = private.FrameAction
+        callees = actions.SKIP if with_callees else actions.DEFAULT
+        private.set_frame_strategy(function.__code__, private.FrameStrategy(actions.SKIP, callees))
+    return function
+
+
+def never_compiled(function: Function) -> Function:
+    """Dynamo tries every frame that runs under a compiled function: not this, nor its callees."""
+    return _skipped(function, with_callees=True)
+
+
+def not_compiled_itself(function: Function) -> Function:
+    """As `never_compiled`, for a function that calls back into the user's code."""
+    return _skipped(function, with_callees=False)
+
+
+def is_being_traced_by_compiler() -> bool:
+    """AOTAutograd calls the engine on fake tensors to build its backward graph."""
+    if private.tracing_context() is not None:
+        return True
+    mode = private.PROXY_MODE
+    return mode is not None and private.dispatch_mode_for(mode) is not None
+
+
+def compiled_autograd_is_on() -> bool:
+    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    return bool(getattr(module, "compiled_autograd_enabled", False))
+
+
+def original_code(code: CodeType) -> CodeType:
+    """The code that Dynamo rewrote into this, perhaps by way of a function that resumes it."""
+    with suppress(KeyError, AttributeError):
+        code = sys.modules["torch._dynamo.utils"].orig_code_map.get(code) or code
+        resuming = sys.modules["torch._dynamo.resume_execution"].ContinueExecutionCache
+        if resumed := resuming.generated_code_metadata.get(code):
+            code = resumed.code
+    return code
+
+
+def is_compiled_node(name: str) -> bool:
+    return name == "CompiledFunctionBackward"
+
+
+class _ImportWatcher:
+    """Dynamo takes a second to import, so we wait for whoever needs it."""
+
+    def __init__(self, loaded: Callable[[ModuleType], None]) -> None:
+        self._loaded = loaded
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == _DYNAMO else None
+        if spec is not None:
+            loader: Any = spec.loader
+
+            def exec_module(module: ModuleType) -> None:
+                del loader.exec_module
+                loader.exec_module(module)
+                self._loaded(module)
+
+            loader.exec_module = exec_module
+        return spec
+
+
+def _runs_eagerly(dynamo: Any, callback: object = True, *_: object) -> bool:
+    """As under the stance "force_eager". What is disabled from the start has no compiled code."""
+    return callback is None or (_DISABLED_FROM_START and dynamo.config.disable)
+
+
+def result_of_compiled_call(frame: FrameType) -> object:
+    """For the frame given to `crossing` on the way out. Older versions of torch do not keep it."""
+    return frame.f_locals.get("result") if "result" in frame.f_code.co_varnames else None
+
+
+def watch_compiled_calls(
+    patches: Patches, crossing: Callable[[FrameType], None], report: Report
+) -> None:
+    """Calls `crossing` with the same frame on the way into and out of each compiled function."""
+
+    def watch(dynamo: Any) -> None:
+        with report_errors(
+            report, "the lines of compiled functions"
+        ):  # It may be the user's import.
+            patch(dynamo)
+
+    def patch(dynamo: Any) -> None:
+        switch = dynamo._maybe_set_eval_frame
+        stepped_in: set[int] = set()
+
+        def switch_and_tell(*args: object, **kwargs: object) -> object:
+            frame = sys._getframe(1)
+            if frame.f_code.co_name == "compile_wrapper":
+                if id(frame) in stepped_in:
+                    stepped_in.discard(id(frame))
+                    crossing(frame)
+                elif not _runs_eagerly(dynamo, *args, *kwargs.values()):
+                    stepped_in.add(id(frame))
+                    crossing(frame)
+            return switch(*args, **kwargs)
+
+        patches.set(dynamo, "_maybe_set_eval_frame", switch_and_tell)
+
+    if _DYNAMO in sys.modules:
+        watch(sys.modules[_DYNAMO])
+        return
+    watcher = _ImportWatcher(watch)
+
+    def stop_watching() -> None:
+        if watcher in sys.meta_path:
+            sys.meta_path.remove(watcher)
+
+    sys.meta_path.insert(0, watcher)
+    patches.on_undo(stop_watching)

@@ -1,0 +1,135 @@
+"""A torch that passes more than we know of, or lacks a private name that we use."""
+
+import ast
+import json
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import autograd_magic as am
+from tests.support.oracles import bits, traced
+from tests.support.process import run_script
+
+PACKAGE = Path(am.__file__).parent
+FENCE = PACKAGE / "_torch" / "private.py"
+
+
+def test_arguments_that_we_do_not_know_reach_the_engine(monkeypatch):
+    class NewerEngine:
+        def run_backward(self, *args, newer=None, **kwargs):
+            received.append(newer)
+            return engine.run_backward(*args, **kwargs)
+
+    received, engine = [], torch.autograd.Variable._execution_engine
+    monkeypatch.setattr(torch.autograd.Variable, "_execution_engine", NewerEngine())
+    w = torch.ones((), requires_grad=True)
+    trace = traced(
+        lambda: torch.autograd.Variable._execution_engine.run_backward(
+            (w * 3,), (torch.ones(()),), False, False, (), True, True, newer="keyword"
+        )
+    )
+    assert (received, w.grad, trace.notices) == (["keyword"], 3, [])
+    assert [node.ran for node in trace.passes[0].nodes] == [True, True]
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_transformer_whose_code_is_warm_keeps_its_fused_kernels():
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model, x = nn.TransformerEncoder(layer, 2).eval(), torch.randn(2, 5, 8)
+    padding = torch.arange(5) >= torch.tensor([[3], [5]])
+    with torch.no_grad():
+        plain = [bits(model(x, src_key_padding_mask=padding)) for _ in range(50)]
+        with am.record():
+            assert [bits(model(x, src_key_padding_mask=padding)) for _ in range(50)] == plain
+
+
+def test_private_names_of_torchs_modules_are_taken_in_one_file():
+    private = re.compile(r"torch(\.\w+)*\._(?!_)")
+    found = [
+        f"{file.name}: {text}"
+        for file in PACKAGE.rglob("*.py")
+        if file != FENCE and file.parent.name != "simulated"
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute | ast.Import | ast.ImportFrom)
+        and private.match(text := ast.unparse(node).removeprefix("from ").removeprefix("import "))
+    ]
+    assert found == []
+
+
+WITHOUT_EACH_NAME = """
+import json, os, re, signal, sys, types
+import numpy, psutil, torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+def step(action=lambda: None):
+    torch.manual_seed(0)
+    net.zero_grad()
+    hidden = net[0](torch.randn(2, 3))
+    hidden.register_hook(lambda _: action())
+    checkpoint(net[1], hidden, use_reentrant=True).square().sum().backward()
+    return [p.grad.tolist() for p in net.parameters()]
+
+class Without(types.ModuleType):
+    '''Hides a name from us alone, as if torch's own code had moved on to another.'''
+
+    def __init__(self, owner, path):
+        vars(self).update(_owner_=owner, _path_=path)
+
+    def __getattr__(self, name):
+        if [name] == self._path_:
+            raise AttributeError(name)
+        value = getattr(self._owner_, name)
+        return Without(value, self._path_[1:]) if name == self._path_[0] else value
+
+def report(path):
+    import autograd_magic._torch
+    sys.modules["torch"] = Without(torch, path.split("."))
+    import autograd_magic._torch.private
+    sys.modules["torch"] = torch
+    import autograd_magic as am
+    with am.record() as recording:
+        is_same = step() == plain
+    try:
+        with am.record():
+            step(lambda: signal.raise_signal(signal.SIGINT))
+    except KeyboardInterrupt:
+        is_same &= all(p.grad is None for p in net.parameters())
+    else:
+        is_same = False
+    trace = recording.trace
+    ran = [sum(bool(node.ran) for node in run.nodes) for run in trace.passes]
+    print(json.dumps([path, is_same, ran, len(trace.findings), trace.notices]), flush=True)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+net = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+plain = step()
+for path in ["nothing", *PATHS]:
+    if not os.fork():
+        try:
+            report(path)
+        except BaseException as error:
+            print(json.dumps([path, False, repr(error), 0, []]), flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the engine's device threads forbid a fork")
+def test_a_missing_name_costs_a_notice_and_never_the_graph_or_the_stop(tmp_path):
+    needed = {
+        call.args[0].value: len(call.args) > 1
+        for call in ast.walk(ast.parse(FENCE.read_text(encoding="utf-8")))
+        if isinstance(call, ast.Call) and getattr(call.func, "id", None) == "_find"
+    }
+    done = run_script(tmp_path, f"PATHS = {list(needed)}\n{WITHOUT_EACH_NAME}")
+    whole, *others = map(json.loads, done.stdout.splitlines())
+    assert whole[1:4] == [True, [7, 5], 0] and len(others) == len(needed) > 40
+    for path, is_same, ran, findings, notices in others:
+        assert [is_same, ran, findings] == whole[1:4], path
+        assert any(f"no torch.{path}, so" in text for text in notices) == needed[path], path
+        assert not [text for text in notices if text.startswith("Could not")], path
