@@ -20,11 +20,17 @@ def os_name(native_id: int) -> str | None:
         return None
 
 
+def listed_threads() -> list[threading.Thread]:
+    """Without `threading`'s lock, which on Python 3.14 an interrupt can leave held for ever."""
+    active = vars(threading).get("_active")
+    return threading.enumerate() if active is None else list(active.copy().values())
+
+
 def python_threads() -> dict[int, threading.Thread]:
     """Threads that Python started. It also lists foreign ones that ran Python code, as dummies."""
     return {
         thread.native_id: thread
-        for thread in threading.enumerate()
+        for thread in listed_threads()
         if thread.native_id is not None and type(thread).__name__ != "_DummyThread"
     }
 

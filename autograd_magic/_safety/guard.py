@@ -23,6 +23,7 @@ from .._engine.native_libraries import native_caller_is_loaded
 from .._engine.patches import Patches
 from .._model.records import PhaseKind
 from .._model.words import timeout_error
+from .._process.identity import listed_threads
 from .._process.interpreter import thread_idents
 from . import requests, status
 from .guarded_pass import GuardedPass, Surroundings, running
@@ -87,7 +88,7 @@ class Guard(Listener):
         """
         self._target = threading.get_ident()
         spares = self._settings.is_unasked or self._target != threading.main_thread().ident
-        self._spared = {thread.ident for thread in threading.enumerate()} if spares else set()
+        self._spared = {thread.ident for thread in listed_threads()} if spares else set()
         self._prompts = Prompts()
         self._began = self._last_tick = time.monotonic()
         self._deadline = self._began + (self._settings.timeout or math.inf)
