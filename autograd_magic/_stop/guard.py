@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .._model.records import PhaseKind
 from .._model.words import timeout_error
+from .._process.identity import listed_threads
 from .._process.interpreter import thread_idents
 from .._runtime.described import DescribedPass
 from .._runtime.session import Listener, Session
@@ -87,7 +88,7 @@ class Guard(Listener):
         """
         self._target = threading.get_ident()
         spares = self._settings.is_implicit or self._target != threading.main_thread().ident
-        self._spared = {thread.ident for thread in threading.enumerate()} if spares else set()
+        self._spared = {thread.ident for thread in listed_threads()} if spares else set()
         self._prompts = Prompts()
         self._began = self._last_tick = time.monotonic()
         self._deadline = self._began + (self._settings.timeout or math.inf)
