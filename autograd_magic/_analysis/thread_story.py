@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from .._model import Pass, TensorSpec, Thread, TraceData
-from .._model.passes import device_of
+from .._model.nodes import device_of
 from .._model.words import counted
 from .columns import tally
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from threading import get_ident, get_native_id
 
 from .._model import Location, NodeColumns, TensorSpec
-from .._model.passes import device_of
+from .._model.nodes import device_of
 from .._model.records import Cell, PhaseKind
 from .._process.identity import this_thread
 from .._runtime.described import DescribedPass

@@ -64,7 +64,7 @@ class CrashedTrace:
     def _pass(self, last: LastThread, status: Status, error: str) -> Pass:
         node = last.node
         assert node is not None
-        columns, index = NodeColumns.unmeasured([node.name]), 0
+        columns, index = NodeColumns([node.name]), 0
         columns.location, columns.module = [node.location], [node.owner]
         run = Pass(status, last.thread, None, "backward", 0, None, columns)
         with suppress(OSError, TraceFileError):

@@ -1,9 +1,11 @@
 """The trace as plain data. Standard library only."""
 
+from .columns import NodeColumns
 from .dropped import DroppedPasses
 from .errors import TraceFileError
 from .handoffs import Handoff
-from .passes import Node, NodeColumns, Pass, SavedStorage
+from .nodes import Node
+from .passes import Pass, SavedStorage
 from .records import Finding, Location, Phase, TensorSpec, Thread
 from .trace_data import TraceData
 

@@ -1,4 +1,7 @@
-"""Reads values out of untrusted JSON, and names the place of any that is wrong."""
+"""Reads values out of untrusted JSON, and names the place of any that is wrong.
+
+Also writes the numbers that JSON lacks, as they are read here.
+"""
 
 import math
 import reprlib
@@ -59,6 +62,18 @@ def number(value: Any) -> float:
         return float(value)
     except OverflowError:
         raise unexpected(value, "a number that fits in 64 bits") from None
+
+
+def json_number(value: float | None) -> float | str | None:
+    """JSON has no NaN or infinity, so those are written as "nan" and "inf"."""
+    return value if value is None or math.isfinite(value) else str(value)
+
+
+def json_numbers(value: Any) -> Any:
+    """Applies `json_number` throughout lists and dictionaries."""
+    if isinstance(value, dict):
+        return {name: json_numbers(item) for name, item in value.items()}
+    return list(map(json_numbers, value)) if isinstance(value, list) else json_number(value)
 
 
 def norm(value: Any) -> float:

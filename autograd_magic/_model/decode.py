@@ -10,7 +10,6 @@ from .checked import (
     finite_norm,
     integer,
     list_of,
-    norm,
     number,
     one_of,
     optional,
@@ -18,10 +17,11 @@ from .checked import (
     row_of,
     text,
 )
+from .columns import COLUMNS, IN_EVERY_FILE, Indexed, NodeColumns, Plain
 from .dropped import DroppedPasses
 from .encode import FORMAT_NAME, FORMAT_VERSION
 from .errors import TraceFileError
-from .passes import NodeColumns, Pass, SavedStorage, Status
+from .passes import Pass, SavedStorage, Status
 from .records import Finding, Location, Phase, PhaseKind, Role, Severity, TensorSpec, Thread
 from .trace_data import TraceData
 
@@ -49,36 +49,27 @@ _dropped = record(
 class _Decoder:
     def __init__(self, document: Any) -> None:
         self.threads = field(document, "threads", list_of(read_thread))
-        self.thread = row_of(self.threads)
-        self.location = row_of(field(document, "locations", list_of(_location)))
-        self.spec = row_of(field(document, "specs", list_of(_spec)))
-        self.string = row_of(field(document, "strings", list_of(text)))
+        self.locations = field(document, "locations", list_of(_location))
+        self.specs = field(document, "specs", list_of(_spec))
+        self.strings = field(document, "strings", list_of(text))
+        self.thread, self.location = row_of(self.threads), row_of(self.locations)
+        self.cells = {name: self._cell(how) for name, how in COLUMNS.items() if name != "name"}
         self.earlier_passes: list[Pass] = []
 
+    def _cell(self, stored: Plain | Indexed) -> Reader[Any]:
+        if isinstance(stored, Plain):
+            return optional(stored.read)
+        read = optional(row_of(getattr(self, stored.table)))
+        return optional(_tuple_of(read)) if stored.is_tuple else read
+
     def nodes(self, value: Any) -> NodeColumns:
-        names = field(value, "name", list_of(self.string))
-        readers: dict[str, Reader[Any]] = {
-            "ran": boolean,
-            "thread": self.thread,
-            "start_ns": integer,
-            "end_ns": integer,
-            "duration_ns": integer,
-            "device_ns": integer,
-            "gradients": _tuple_of(optional(self.spec)),
-            "location": self.location,
-            "module": self.string,
-            "parameter": self.string,
-            "region": self.string,
-            "grad_norm": norm,
-            "saved_bytes": integer,
-            "grad_values": list_of(optional(list_of(number))),
-            "saved_values": dict_of(list_of(number)),
+        names = field(value, "name", list_of(row_of(self.strings)))
+        lists = {
+            name: field(value, name, list_of(read, len(names)))
+            for name, read in self.cells.items()
+            if name in IN_EVERY_FILE or name in value
         }
-        columns = {
-            name: field(value, name, list_of(optional(read), len(names)))
-            for name, read in readers.items()
-        }
-        return NodeColumns(name=names, **columns)
+        return NodeColumns(names, **lists)
 
     def edges(self, value: Any, columns: NodeColumns) -> dict[str, Any]:
         node = row_of(range(len(columns.name)))
@@ -102,8 +93,9 @@ class _Decoder:
         node = row_of(range(len(columns.name)))
         edges = field(value, "edges", lambda edges: self.edges(edges, columns))
         parent = field(value, "parent", optional(row_of(self.earlier_passes)))
+        spec = row_of(self.specs)
         storage = record(
-            SavedStorage, node=node, nbytes=integer, spec=self.spec, released_ns=optional(integer)
+            SavedStorage, node=node, nbytes=integer, spec=spec, released_ns=optional(integer)
         )
         details: dict[str, Any] = record(
             dict,

@@ -1,11 +1,12 @@
 """Turns a trace into the JSON document of `docs/trace-format.md`."""
 
-import math
 from collections.abc import Hashable
 from dataclasses import asdict
 from typing import Any, Generic, TypeVar
 
-from .passes import NodeColumns, Pass, SavedStorage
+from .checked import json_numbers
+from .columns import COLUMNS, Indexed, NodeColumns, Plain
+from .passes import Pass, SavedStorage
 from .records import Finding, Location, Phase, TensorSpec, Thread
 from .trace_data import TraceData
 
@@ -32,18 +33,6 @@ class Table(Generic[Item]):
         return seen[0]
 
 
-def _number(value: float | None) -> float | str | None:
-    """JSON has no NaN or infinity, so those are written as "nan" and "inf"."""
-    return value if value is None or math.isfinite(value) else str(value)
-
-
-def _numbers(value: Any) -> Any:
-    """Applies `_number` throughout lists and dictionaries."""
-    if isinstance(value, dict):
-        return {name: _numbers(item) for name, item in value.items()}
-    return list(map(_numbers, value)) if isinstance(value, list) else _number(value)
-
-
 class _Encoder:
     def __init__(self, trace: TraceData) -> None:
         self.strings = Table[str]()
@@ -56,28 +45,16 @@ class _Encoder:
         for run in trace.passes:
             self.passes(run)
 
+    def _column(self, values: list[Any], stored: Plain | Indexed) -> list[Any]:
+        if isinstance(stored, Plain):
+            return list(map(stored.write, values)) if stored.write else values
+        index_of = getattr(self, stored.table)
+        if stored.is_tuple:
+            return [None if items is None else list(map(index_of, items)) for items in values]
+        return list(map(index_of, values))
+
     def nodes(self, columns: NodeColumns) -> Json:
-        return {
-            "name": list(map(self.strings, columns.name)),
-            "ran": columns.ran,
-            "thread": list(map(self.threads, columns.thread)),
-            "start_ns": columns.start_ns,
-            "end_ns": columns.end_ns,
-            "duration_ns": columns.duration_ns,
-            "device_ns": columns.device_ns,
-            "gradients": [
-                None if specs is None else list(map(self.specs, specs))
-                for specs in columns.gradients
-            ],
-            "location": list(map(self.locations, columns.location)),
-            "module": list(map(self.strings, columns.module)),
-            "parameter": list(map(self.strings, columns.parameter)),
-            "region": list(map(self.strings, columns.region)),
-            "grad_norm": list(map(_number, columns.grad_norm)),
-            "saved_bytes": columns.saved_bytes,
-            "grad_values": _numbers(columns.grad_values),
-            "saved_values": _numbers(columns.saved_values),
-        }
+        return {name: self._column(getattr(columns, name), how) for name, how in COLUMNS.items()}
 
     def _storage(self, storage: SavedStorage) -> Json:
         return {
@@ -109,7 +86,7 @@ class _Encoder:
                 "source": [source for source, _ in run.edges],
                 "target": [target for _, target in run.edges],
                 "slot": run.edge_slots,
-                "values": _numbers(run.edge_values),
+                "values": json_numbers(run.edge_values),
             },
             "saved": None if run.saved is None else saved,
         }

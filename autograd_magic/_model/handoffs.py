@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
+from .columns import NodeColumns
+from .nodes import Node
 from .records import Thread
 
-if TYPE_CHECKING:
-    from .passes import Node, Pass
+
+class _Pass(Protocol):
+    thread: Thread
+    start_ns: int
+    duration_ns: int | None
+    columns: NodeColumns
+    edges: list[tuple[int, int]]
+    edge_slots: list[int]
+    roots: list[int]
+
+    @property
+    def parent(self) -> object: ...
+    @property
+    def nodes(self) -> Sequence[Node]: ...
 
 
 @dataclass(frozen=True)
@@ -32,23 +46,18 @@ class Handoff:
     """The gradient's size, where it also changed device."""
 
 
-def find_handoffs(run: Pass) -> list[Handoff]:
+def find_handoffs(run: _Pass, caller: Node | None) -> list[Handoff]:
+    """`caller` is the node that started a nested pass."""
     if set(run.columns.thread) <= {None, run.thread}:
         return []
-    return [*_calls(run), *_gradients(run), *_returns(run)]
-
-
-def _calling_node(run: Pass) -> Node | None:
-    if run.parent is None or run.parent_node is None:
-        return None
-    return run.parent.nodes[run.parent_node]
+    return [*_calls(run, caller), *_gradients(run), *_returns(run, caller)]
 
 
 def _gap(earlier: int | None, later: int | None) -> int | None:
     return None if earlier is None or later is None else max(0, later - earlier)
 
 
-def _calls(run: Pass) -> Iterator[Handoff]:
+def _calls(run: _Pass, caller: Node | None) -> Iterator[Handoff]:
     for root in (run.nodes[index] for index in dict.fromkeys(run.roots)):
         if root.thread not in (None, run.thread):
             assert root.thread is not None
@@ -56,13 +65,13 @@ def _calls(run: Pass) -> Iterator[Handoff]:
                 "call" if run.parent is None else "nested",
                 run.thread,
                 root.thread,
-                _calling_node(run),
+                caller,
                 root,
                 _gap(run.start_ns, root.start_ns),
             )
 
 
-def _gradients(run: Pass) -> list[Handoff]:
+def _gradients(run: _Pass) -> list[Handoff]:
     threads, ends = run.columns.thread, run.columns.end_ns
     ready_ns: dict[int, int] = {}
     crossings: dict[tuple[int, int, int], tuple[Thread, Thread]] = {}
@@ -83,7 +92,7 @@ def _gradients(run: Pass) -> list[Handoff]:
     return sorted(handoffs, key=lambda handoff: (handoff.to_node and handoff.to_node.start_ns) or 0)
 
 
-def _returns(run: Pass) -> Iterator[Handoff]:
+def _returns(run: _Pass, caller: Node | None) -> Iterator[Handoff]:
     finished = [(end, index) for index, end in enumerate(run.columns.end_ns) if end is not None]
     if not finished or run.duration_ns is None:
         return
@@ -91,4 +100,4 @@ def _returns(run: Pass) -> Iterator[Handoff]:
     last = run.nodes[index]
     if last.thread and last.thread != run.thread:
         wait_ns = _gap(end, run.start_ns + run.duration_ns)
-        yield Handoff("return", last.thread, run.thread, last, _calling_node(run), wait_ns)
+        yield Handoff("return", last.thread, run.thread, last, caller, wait_ns)

@@ -136,7 +136,7 @@ class Collector:
         columns, sent = opened.run.columns, {}
         if trail is not None:
             ran: list[bool | None] = [began is not None for began in trail.began]
-            columns = replace(columns, grad_norm=trail.norms[:], start_ns=trail.began[:], ran=ran)
+            columns = columns.copy(grad_norm=trail.norms[:], start_ns=trail.began[:], ran=ran)
             sent = trail.delivered(opened.edges.results if has_ended else set())
         run = replace(opened.run, columns=columns, error=describe_error(error) if error else None)
         with without_torch_function():

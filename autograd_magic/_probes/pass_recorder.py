@@ -1,12 +1,11 @@
 """Records one pass: when and where each node ran, and what flowed into it."""
 
-from dataclasses import replace
 from itertools import islice
 from threading import get_ident, get_native_id
 from time import perf_counter_ns
 
 from .._model import NodeColumns, Pass, Thread
-from .._model.passes import device_of
+from .._model.nodes import device_of
 from .._process.identity import python_thread, this_thread
 from .._runtime.described import DescribedPass
 from .._torch.dense_norms import combined
@@ -45,7 +44,7 @@ class CallRecorder(PassWatcher):
             kind="backward" if live.call.accumulates else "grad",
             start_ns=perf_counter_ns() - origin_ns,
             duration_ns=None,
-            columns=NodeColumns.unmeasured([]),
+            columns=NodeColumns([]),
             parent=parent,
             parent_node=live.parent_node if parent and parent.nodes else None,
             create_graph=live.call.create_graph,
@@ -104,7 +103,7 @@ class PassRecorder(CallRecorder):
             with report_errors(report, "small tensors' values"):
                 self._values = SmallValues(graph)
         run = self.result
-        run.columns = replace(described.columns)
+        run.columns = described.columns.copy()
         run.edges, run.edge_slots, run.roots = graph.edges, graph.edge_slots, graph.roots
         self.before_node, self.after_node = self._node_begins, self._node_ends
 

@@ -8,7 +8,8 @@ from dataclasses import fields, replace
 from functools import cache
 from typing import Any, TypeVar
 
-from .._model import Finding, Location, Pass, TensorSpec, Thread, TraceData
+from .._model import Finding, Location, NodeColumns, Pass, TensorSpec, Thread, TraceData
+from .._model.columns import COLUMNS, Indexed
 from .._model.text import MOST_IN_A_MESSAGE, legible_message, legible_name
 from .words import counted, file_name
 
@@ -50,6 +51,13 @@ def _column(values: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
     return values if all(convert(v) == v for v in distinct) else list(map(convert, values))
 
 
+def _tuple_column(tuples: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
+    values = [value for items in tuples if items for value in items]
+    if _column(values, convert) is values:
+        return tuples
+    return [items and tuple(map(convert, items)) for items in tuples]
+
+
 class _Copier:
     def __init__(self, trace: TraceData) -> None:
         self._trace = trace
@@ -69,28 +77,28 @@ class _Copier:
             message = message.replace(path, name)
         return legible_message(message)
 
-    def _gradients(self, column: list[Any]) -> list[Any]:
-        specs = [spec for specs in column if specs for spec in specs]
-        if _column(specs, self._spec) is specs:
-            return column
-        return [specs and tuple(map(self._spec, specs)) for specs in column]
+    def _columns(self, old: NodeColumns) -> NodeColumns:
+        """Only the values that are in a file's tables hold text."""
+        converters: dict[str, Callable[[Any], Any]] = {
+            "strings": self._name,
+            "threads": self._thread,
+            "locations": self._location,
+            "specs": self._spec,
+        }
+        lists = {}
+        for name, stored in COLUMNS.items():
+            if isinstance(stored, Indexed):
+                convert_all = _tuple_column if stored.is_tuple else _column
+                lists[name] = convert_all(getattr(old, name), converters[stored.table])
+        return old.copy(**lists)
 
     def _pass(self, run: Pass) -> Pass:
-        old = run.columns
-        names = "name", "module", "parameter", "region"
-        columns = replace(
-            old,
-            **{name: _column(getattr(old, name), self._name) for name in names},
-            thread=_column(old.thread, self._thread),
-            location=_column(old.location, self._location),
-            gradients=self._gradients(old.gradients),
-        )
         saved = run.saved
         if saved and any(self._spec(storage.spec) is not storage.spec for storage in saved):
             saved = [replace(storage, spec=self._spec(storage.spec)) for storage in saved]
         self._passes[run] = replace(
             run,
-            columns=columns,
+            columns=self._columns(run.columns),
             saved=saved,
             parent=self._passes.get(run.parent),
             thread=self._thread(run.thread),

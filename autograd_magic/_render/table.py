@@ -4,14 +4,13 @@ from functools import cache
 from typing import Any
 
 from .._model import TraceData
+from .._model.columns import COLUMNS
 
 _INDEXES = ("pass_index", "pass_number", "node")
-_AS_RECORDED = (
-    "name", "ran", "module", "parameter", "region", "start_ns", "end_ns", "duration_ns",
-    "device_ns", "grad_norm", "saved_bytes", "device", "shapes", "dtypes",
-)  # fmt: skip
-_WHOLE_NUMBERS = ("start_ns", "end_ns", "duration_ns", "device_ns", "saved_bytes", "line")
-_TEXTS = ("name", "module", "parameter", "region", "device", "thread", "file", "code")
+_DTYPES = {name: stored.dtype for name, stored in COLUMNS.items() if stored.dtype}
+_LEFTMOST = ("name", "ran", "module", "parameter", "region")
+_AS_RECORDED = (*dict.fromkeys([*_LEFTMOST, *_DTYPES]), "device", "shapes", "dtypes")
+_TEXTS = (*(n for n in _DTYPES if _DTYPES[n] == "object"), "device", "thread", "file", "code")
 _MOST_COPIED = 1000
 """pandas' own type for text may copy a string into every row that shares it."""
 
@@ -54,5 +53,5 @@ def as_dataframe(trace: TraceData) -> Any:
         for run in trace.passes
         for norm in run.columns.grad_norm
     ]
-    flags = {"ran": "boolean", "grad_is_nan": "boolean", "grad_norm": "float64"}
-    return frame.astype({**dict.fromkeys(_WHOLE_NUMBERS, "Int64"), **flags})
+    dtypes = {name: dtype for name, dtype in _DTYPES.items() if name not in _TEXTS}
+    return frame.astype({**dtypes, "line": "Int64", "grad_is_nan": "boolean"})

@@ -37,7 +37,7 @@ class DescribedPass:
     @cached_property
     def columns(self) -> NodeColumns:
         """With the columns that need no hook filled in."""
-        columns = NodeColumns.unmeasured(self.live.graph.names)
+        columns = NodeColumns(self.live.graph.names)
         columns.location = [site.location for site in self.sites]
         columns.region = [site.region for site in self.sites]
         self._place_leaves(columns)

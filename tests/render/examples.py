@@ -119,7 +119,7 @@ def unrecorded():
     """As a pass past the node limit arrives."""
     trace = copy.deepcopy(five_nodes())
     (run,) = trace.passes
-    run.columns, run.saved, run.edge_values = NodeColumns.unmeasured([]), None, None
+    run.columns, run.saved, run.edge_values = NodeColumns([]), None, None
     run.edges, run.edge_slots, run.roots = [], [], []
     trace.notices.append("The graph is too large to record.")
     return trace

@@ -44,7 +44,7 @@ class Rows:
     @classmethod
     def none_of(cls, run: Pass) -> "Rows":
         """For a pass that is too large to draw."""
-        no_nodes = NodeColumns.unmeasured([])
+        no_nodes = NodeColumns([])
         bare = Pass(run.status, run.thread, run.location, run.kind, run.start_ns, None, no_nodes)
         return cls.complete(Folding(bare))
 
