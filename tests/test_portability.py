@@ -22,7 +22,7 @@ WITHOUT_POSIX = """
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
     w = torch.zeros(3, requires_grad=True)
-    shell.install(dict(w=w, stop=lambda gradient: _thread.interrupt_main()))
+    shell.push(dict(w=w, stop=lambda gradient: _thread.interrupt_main()))
     shell.run_cell("%load_ext autograd_magic").raise_error()
     cell = "%%backward_trace -o trace --save t.html\\nw.sqrt().sum().backward()"
     shell.run_cell(cell).raise_error()

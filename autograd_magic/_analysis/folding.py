@@ -1,17 +1,17 @@
 """Folds a pass into a tree of modules, repeats and lines, and picks the boxes to show first.
 
-Every group is a stretch of the order of flow, so the graph stays acyclic however it is folded.
+Every group is a contiguous range in backward order, so no folding can make a cycle.
 """
 
 import heapq
 from itertools import count
 
 from .._model import Pass
+from .anchors import find_anchors
 from .groups import Arranger, Group, Item
-from .hosts import find_hosts
 from .module_paths import common_start, nesting_paths
 from .ops import LEAF, node_name
-from .order import flow_order
+from .order import backward_order
 
 _TINY = 16
 
@@ -19,20 +19,20 @@ _TINY = 16
 class Folding:
     def __init__(self, run: Pass) -> None:
         self.run = run
-        self.order = flow_order(run)
+        self.order = backward_order(run)
         self.is_tiny = len(self.order) <= _TINY
         """In so small a graph, views and parameters get boxes of their own from the start."""
-        self.hosts = find_hosts(run, self.order)
+        self.anchors = find_anchors(run, self.order)
         self.root = Group("pass", "", self._nest_modules())
         self.groups: list[Group] = []
-        """Each before those inside it."""
+        """Every group, outer before inner."""
         self.parent: dict[Item, Group] = {}
         self._enclosing_module: dict[Group, str | None] = {}
         self._index_groups()
 
     def _nest_modules(self) -> list[Item]:
         arranger = Arranger(self.run.columns)
-        ops = [index for index in self.order if self.hosts[index] == index]
+        ops = [index for index in self.order if self.anchors[index] == index]
         path: list[str] = []
         levels: list[list[Item]] = [[]]
 
@@ -74,11 +74,11 @@ class Folding:
         if isinstance(item, Group):
             return item.label
         columns = self.run.columns
-        outer = self._enclosing_module[self.parent[self.hosts[item]]]
+        outer = self._enclosing_module[self.parent[self.anchors[item]]]
         name, module = columns.name[item], columns.module[item]
         if name == LEAF and (parameter := columns.parameter[item]):
             return _relative(parameter, outer)
-        if self.hosts[item] == item and module and not f".{outer}".endswith(f".{module}"):
+        if self.anchors[item] == item and module and not f".{outer}".endswith(f".{module}"):
             return _relative(module, outer)
         return node_name(name)
 
@@ -92,21 +92,21 @@ class Folding:
         sizes: dict[Item, int] = {}
         for group in reversed(self.groups):
             sizes[group] = sum(sizes.get(child, 1) for child in group.children)
-        ticket = count()
-        queue = [(False, 0, next(ticket), self.root)]
+        tie_breaker = count()
+        queue = [(False, 0, next(tie_breaker), self.root)]
         opened: set[Group] = set()
         boxes = 1
         while queue and boxes < enough:
-            more_of_the_same, _, _, group = heapq.heappop(queue)
+            is_repetition, _, _, group = heapq.heappop(queue)
             grown = boxes + len(group.children) - 1
-            if boxes > 1 and (grown > most or (more_of_the_same and not thorough)):
+            if boxes > 1 and (grown > most or (is_repetition and not thorough)):
                 continue
             opened.add(group)
             boxes = grown
             for child in group.children:
                 if isinstance(child, Group):
                     again = group.kind == "repeat" and child is not group.children[0]
-                    heapq.heappush(queue, (again, -sizes[child], next(ticket), child))
+                    heapq.heappush(queue, (again, -sizes[child], next(tie_breaker), child))
         return opened
 
     def around_the_stop(self) -> set[Group]:
@@ -118,23 +118,23 @@ class Folding:
         return groups
 
     def boxes(self, opened: set[Group]) -> dict[Item, list[int]]:
-        """What is in sight with these groups open, and the nodes in each, in the order of flow."""
+        """What is shown with these groups open, and the nodes in each, in backward order."""
         closed: dict[Group, Group | None] = {self.root: None}
         for group in self.groups[1:]:
             closed[group] = closed[self.parent[group]] or (None if group in opened else group)
         box_of = {
             index: closed[self.parent[index]] or index
             for index in self.order
-            if self.hosts[index] == index
+            if self.anchors[index] == index
         }
         boxes: dict[Item, list[int]] = {box: [] for box in box_of.values()}
         for index in self.order:
-            boxes[box_of[self.hosts[index]]].append(index)
+            boxes[box_of[self.anchors[index]]].append(index)
         return boxes
 
 
 def _modules_at_the_ends(group: Group) -> list[str]:
-    """A range of layers goes by their names. Empty for any other range."""
+    """The paths of the first and last layer in a range. Empty unless both are modules."""
     ends = []
     for side in (0, -1):
         item: Item = group

@@ -4,9 +4,9 @@ from collections import Counter
 
 from .._model import Pass, TraceData
 from .ops import LEAF
-from .order import flow_order
+from .order import backward_order
 
-_MOST_PASSES = 400
+_MAX_PASSES = 400
 
 
 def named_leaves(run: Pass, order: list[int]) -> dict[str, int]:
@@ -26,14 +26,14 @@ def norm_history(trace: TraceData) -> dict[str, dict[int, float | None]]:
 
     Of very many passes it takes an even sample, and the first in which a norm was not finite.
     """
-    stride = len(trace.passes) // _MOST_PASSES + 1
+    stride = len(trace.passes) // _MAX_PASSES + 1
     broken = (at for at, run in enumerate(trace.passes) if has_nonfinite_norm(run))
     last = len(trace.passes) - 1
     chosen = {*range(0, last, stride), last, next(broken, last)} if trace.passes else set()
     history: dict[str, dict[int, float | None]] = {}
     for at in sorted(chosen):
         run = trace.passes[at]
-        for name, index in named_leaves(run, flow_order(run)).items():
+        for name, index in named_leaves(run, backward_order(run)).items():
             if run.columns.ran[index] and run.columns.parameter[index]:
                 history.setdefault(name, {})[run.number] = run.columns.grad_norm[index]
     return history

@@ -17,8 +17,8 @@ GroupKind = Literal["pass", "module", "repeat", "step", "line", "range"]
 
 _REPEAT = re.compile(r"(.{1,200}?)\1{2,}", re.DOTALL)
 _SHORTEST_REPEAT_OF_OPS = 6
-_MOST_SIBLINGS = 16
-_MOST_MODULES_ON_A_TELLING_LINE = 8
+_MAX_SIBLINGS = 16
+_MAX_MODULES_ON_A_LABEL_LINE = 8
 """A line that calls a whole library model says nothing about one of its parts."""
 
 
@@ -27,7 +27,7 @@ class Group:
     kind: GroupKind
     label: str
     children: list[Item] = field(repr=False)
-    """In the order of flow. A number is an op's index."""
+    """In backward order. A number is an op's index."""
     module: str | None = None
     repeats: int = 1
 
@@ -68,7 +68,7 @@ class Arranger:
         self._stems = {path: _without_numbers(path) for path in set(columns.module)}
 
     def module(self, parts: list[str], items: list[Item]) -> Item:
-        """One call of a module. With a single thing in it, that thing stands for it."""
+        """One call of a module. If it holds a single item, that item replaces it."""
         if len(items) == 1:
             return items[0]
         path, spelling = ".".join(parts), self._spell(items)
@@ -81,9 +81,9 @@ class Arranger:
 
     def arrange(self, items: list[Item]) -> list[Item]:
         items = self._by_repeat(items)
-        if len(items) > _MOST_SIBLINGS:
+        if len(items) > _MAX_SIBLINGS:
             items = self._by_line(items)
-        return _by_range(items, "parts", len(items)) if len(items) > 2 * _MOST_SIBLINGS else items
+        return _by_range(items, "parts", len(items)) if len(items) > 2 * _MAX_SIBLINGS else items
 
     def _letter(self, key: Hashable) -> str:
         return self._letters.setdefault(key, chr(len(self._letters) % 0x110000))
@@ -117,8 +117,8 @@ class Arranger:
                 Group("step", f"step {count - at:,}", self.arrange(b) if period > 5 else b)
                 for at, b in enumerate(bodies)
             ]
-        if count > (_MOST_SIBLINGS if period == 1 and isinstance(run[0], Group) else 6):
-            # The two ends stay at hand: one shows what is repeated, the other how it came out.
+        if count > (_MAX_SIBLINGS if period == 1 and isinstance(run[0], Group) else 6):
+            # The two ends stay visible: one shows what is repeated, the other how it came out.
             middle = _by_range(steps[1:-1], "steps", count - 1)
             steps = [steps[0], Group("range", f"steps {count - 1:,} to 2", middle), steps[-1]]
         return Group("repeat", self._describe(run, period), steps, repeats=count)
@@ -129,7 +129,7 @@ class Arranger:
         ops = list(ops_in(run[:period]))
         lines = [line for op in ops if (line := self._columns.location[op])]
         if (
-            all(self._modules_on[line] <= _MOST_MODULES_ON_A_TELLING_LINE for line in lines)
+            all(self._modules_on[line] <= _MAX_MODULES_ON_A_LABEL_LINE for line in lines)
             and len({line.file for line in lines}) == 1
         ):
             first, last = min(line.line for line in lines), max(line.line for line in lines)
@@ -152,10 +152,10 @@ class Arranger:
 
 
 def _by_range(items: list[Item], noun: str, first_number: int) -> list[Item]:
-    """Tens, hundreds and so on. Numbers count down, since they follow the forward pass."""
+    """Groups items by tens, hundreds and so on. Numbers follow the forward pass, so count down."""
     last_number = first_number - len(items) + 1
     span = 1
-    while len(items) > _MOST_SIBLINGS + 4:
+    while len(items) > _MAX_SIBLINGS + 4:
         ranges: list[Item] = []
         for start in range(0, len(items), 10):
             high = first_number - start * span

@@ -1,7 +1,7 @@
 """What a timeline needs: which threads worked, and how deeply each pass is nested."""
 
 from .._model import Handoff, Pass, Thread, TraceData
-from .columns import tally
+from .counting import tally
 
 
 def working_threads(trace: TraceData) -> list[Thread]:
@@ -29,7 +29,7 @@ def end_of(run: Pass) -> int:
 
 def handoff_times(run: Pass, handoff: Handoff) -> tuple[int, int] | None:
     """When the work left one thread, and when the other took it up."""
-    giver, taker = handoff.from_node, handoff.to_node
-    left = run.start_ns if handoff.kind in ("call", "nested") else giver.end_ns if giver else None
-    taken = end_of(run) if handoff.kind == "return" else taker.start_ns if taker else None
+    source, target = handoff.from_node, handoff.to_node
+    left = run.start_ns if handoff.kind in ("call", "nested") else source.end_ns if source else None
+    taken = end_of(run) if handoff.kind == "return" else target.start_ns if target else None
     return None if left is None or taken is None else (left, taken)

@@ -2,7 +2,7 @@
 
 from .._model import Pass
 
-_MOST_POINTS = 400
+_MAX_POINTS = 400
 
 
 def held_over_time(run: Pass) -> list[tuple[int, int]] | None:
@@ -15,7 +15,7 @@ def held_over_time(run: Pass) -> list[tuple[int, int]] | None:
     for time, nbytes in sorted(releases):
         held -= nbytes
         points.append((time, held))
-    points = points[: -1 : len(points) // _MOST_POINTS + 1] + points[-1:]
+    points = points[: -1 : len(points) // _MAX_POINTS + 1] + points[-1:]
     if run.duration_ns is not None:
         points.append((run.start_ns + run.duration_ns, held))
     return points

@@ -12,7 +12,7 @@ def common_start(path: list[str], other: list[str]) -> list[str]:
 
 
 def nesting_paths(columns: NodeColumns, ops: list[int]) -> list[list[str]]:
-    """Each op's module path, split at the dots, for ops in the order of flow.
+    """Each op's module path, split at the dots, for ops in backward order.
 
     A helper module that no model holds, such as `nn.ReLU()(x)`, is known only by its class. It
     goes inside the layer that it interrupts, which it would otherwise cut in two.

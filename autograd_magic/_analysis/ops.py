@@ -5,7 +5,7 @@ from functools import lru_cache
 
 LEAF = "torch::autograd::AccumulateGrad"
 
-# Select and Slice are views too, but their backward fills a whole tensor, so they stay in sight.
+# Select and Slice are views too, but their backward fills a whole tensor, so they keep their box.
 _VIEWS_AND_COPIES = frozenset(
     {
         "Alias", "AsStrided", "Clone", "Expand", "Permute", "ReshapeAlias", "Squeeze", "T",
@@ -15,7 +15,7 @@ _VIEWS_AND_COPIES = frozenset(
 
 
 def node_name(name: str) -> str:
-    """Without the C++ namespace."""
+    """The name without its C++ namespace."""
     return name.removeprefix("torch::autograd::")
 
 

@@ -21,7 +21,7 @@ def engine_order(run: Pass) -> list[int]:
     return [index for _, index in sorted(started)]
 
 
-def flow_order(run: Pass) -> list[int]:
+def backward_order(run: Pass) -> list[int]:
     """The engine's order, then the nodes that never started, each after all its senders."""
     order = engine_order(run)
     if len(order) == len(run.columns.name):

@@ -1,4 +1,4 @@
-"""Ways through a pass's graph."""
+"""Paths through a pass's graph."""
 
 import math
 from collections.abc import Container, Iterable
@@ -19,7 +19,7 @@ def children_of(run: Pass, without: Container[tuple[int, int]] = ()) -> Neighbou
 
 
 def descendants(children: Neighbours, starts: Iterable[int]) -> set[int]:
-    """With the starts themselves."""
+    """The nodes that can be reached from `starts`, which are included."""
     found = set(starts)
     pending = list(found)
     while pending:
@@ -31,7 +31,7 @@ def descendants(children: Neighbours, starts: Iterable[int]) -> set[int]:
 
 
 class Paths:
-    """Builds nothing until it is asked, which in a healthy pass it seldom is."""
+    """A pass's parents, children and main routes. Lazy, since a healthy pass seldom needs them."""
 
     def __init__(self, facts: PassFacts) -> None:
         self._facts = facts
@@ -50,7 +50,7 @@ class Paths:
 
     @cached_property
     def _main_parents(self) -> list[int | None]:
-        """Where an edge was not measured, the parent whose norm is nearest counts as the source."""
+        """Each node's main source of gradient: if unmeasured, the parent nearest in norm."""
         sent, norms = self._facts.sent, self._norms
         chosen: list[int | None] = [None] * len(norms)
         best = [-1.0] * len(norms)
@@ -70,7 +70,7 @@ class Paths:
         return [node for node in self.parents[leaf] if self._norms[node]]
 
     def main_route(self, end: int) -> list[int]:
-        """From a root to `end`, along which most of its gradient came."""
+        """The path from a root to `end` along which most of its gradient came."""
         route, parents = [end], self._main_parents
         while (parent := parents[route[-1]]) is not None:
             route.append(parent)

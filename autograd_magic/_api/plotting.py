@@ -57,7 +57,7 @@ class Plots:
     ) -> Axes | FigureBase:
         from matplotlib.axes import Axes
 
-        from .._render.plots.canvas import new_axes, say
+        from .._render.plots.canvas import new_axes, show_message
 
         if ax is not None and not isinstance(ax, Axes):
             raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
@@ -66,7 +66,7 @@ class Plots:
         elif self._trace.passes:
             drawn = draw(main_pass(self._trace))
         else:
-            drawn = say(ax or new_axes(6, 1), NO_BACKWARD)
+            drawn = show_message(ax or new_axes(6, 1), NO_BACKWARD)
         return ax or drawn.figure
 
     def __repr__(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .._analysis.thread_story import thread_activity
+from .._analysis.thread_activity import thread_activity
 from .._model import Thread, TraceData
 from .._model.process import ProcessSnapshot, ThreadStatus
 from .._process.inventory import snapshot

@@ -24,7 +24,7 @@ _WINDOWS = {
 
 
 def describe_exit(status: int) -> str:
-    """`status` is as `subprocess` reports it; a Windows code may come signed or unsigned."""
+    """Explains a `subprocess` return code. A Windows code may come signed or unsigned."""
     if -256 < status < 0:
         name = next(
             (known.name for known in signal.Signals if known == -status), f"signal {-status}"

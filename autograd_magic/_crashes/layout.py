@@ -32,7 +32,7 @@ _NAME_BYTES = 400
 
 
 class TornBlock(Exception):
-    pass
+    """A block was only partly written, or has been damaged since."""
 
 
 def _shortened(value: Any, length: int) -> Any:
@@ -53,18 +53,18 @@ def block(fields: dict[str, Any], room: int) -> bytes:
 
 
 def node_block(name: str, owner: str, rest: str) -> bytes:
-    """`rest` has the other `NODE_FIELDS`, joined by NULs: JSON would cost ten times more."""
+    """Encodes a node. `rest` has the other `NODE_FIELDS`, joined by NULs: JSON costs 10x more."""
     texts = _name(name), _name(owner), rest.encode(errors="backslashreplace")
     return _framed(b"\0".join(texts)[: NODE_BYTES - _PREFIX.size])
 
 
 def _name(name: str) -> bytes:
-    """With no NUL, and leaving room for the fields after it."""
+    """Encodes a name with no NUL, leaving room for the fields after it."""
     return name[:_NAME_BYTES].replace("\0", r"\x00").encode(errors="backslashreplace")[:_NAME_BYTES]
 
 
 def read_block(content: bytes, offset: int, read: Reader[Value]) -> Value | None:
-    """`None` if nothing was ever written there."""
+    """Decodes the block at `offset`. `None` if nothing was ever written there."""
     body = _body(content, offset)
     try:
         return read(json.loads(body)) if body else None

@@ -11,7 +11,7 @@ from pathlib import Path
 from .layout import FILE_BYTES
 
 held_by_us: set[Path] = set()
-"""These must not even be opened: closing any descriptor of a file drops our lock on it."""
+"""Our own records. They must not be opened again: closing any descriptor drops the lock."""
 
 
 def try_lock(descriptor: int) -> bool:
@@ -31,7 +31,7 @@ def try_lock(descriptor: int) -> bool:
 
 
 def is_abandoned(path: Path) -> bool:
-    """False whenever we cannot tell."""
+    """Whether the record's writer has died. False whenever we cannot tell."""
     if path in held_by_us:
         return False
     try:

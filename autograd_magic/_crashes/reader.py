@@ -101,7 +101,7 @@ def _last_thread(content: bytes, offset: int, crash: Crash) -> LastThread | None
 
 
 def read_crash(path: Path) -> Crash:
-    """As much of it as is intact."""
+    """Reads as much of a record as is intact."""
     crash = Crash()
     with path.open("rb") as file:
         content = file.read(layout.FILE_BYTES)

@@ -35,7 +35,7 @@ def _is_being_created(record: Path) -> bool:
 
 class Store:
     def __init__(self, folder: Path, notebook: str) -> None:
-        """`notebook` is the notebook's path, or failing that whatever best stands for it."""
+        """`notebook` is the notebook's path, or failing that whatever best identifies it."""
         self.folder, self.notebook = folder, notebook
         self._key = hashlib.sha256(os.fsencode(notebook)).hexdigest()[:12]
 
@@ -59,6 +59,7 @@ class Store:
         return record.stem.endswith(self._key)
 
     def best(self) -> Path | None:
+        """This notebook's newest record, or else the newest of any."""
         records = self.abandoned()
         return next(filter(self.is_this_notebooks, records), records[0] if records else None)
 

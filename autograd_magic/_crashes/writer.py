@@ -34,7 +34,7 @@ class RecordWriter:
             self.memory = exits.enter_context(mmap.mmap(descriptor, layout.FILE_BYTES))
             stacks = os.open(store.stacks_of(path), _CREATE, 0o600)
             exits.callback(os.close, stacks)
-            exits.callback(_give_back_faulthandler, faulthandler.is_enabled())
+            exits.callback(_restore_faulthandler, faulthandler.is_enabled())
             faulthandler.enable(stacks, all_threads=True)
             self._exits = exits.pop_all()
 
@@ -42,7 +42,7 @@ class RecordWriter:
         return self._slots.get(native_id)
 
     def new_slot(self, thread: Thread) -> int:
-        """The offset of the thread's slot. With too many threads, the oldest gives way."""
+        """The offset of the thread's slot. With too many threads, the oldest is reused."""
         offset = layout.HEADER_BYTES + next(self._slot_numbers) % layout.SLOTS * layout.SLOT_BYTES
         others = {key: taken for key, taken in self._slots.items() if taken != offset}
         self._slots = {**others, thread.native_id: offset}
@@ -54,7 +54,7 @@ class RecordWriter:
         self._exits.close()
 
 
-def _give_back_faulthandler(was_enabled: bool) -> None:
+def _restore_faulthandler(was_enabled: bool) -> None:
     faulthandler.disable()
     if was_enabled and sys.__stderr__ is not None:
         # There is no asking where it wrote before, but ipykernel and `-X faulthandler` use this.

@@ -11,7 +11,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def tie_to_parent() -> None:
-    """The parent holds our standard input open and never writes to it."""
+    """Exits when standard input closes. The parent holds it open and never writes to it."""
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 

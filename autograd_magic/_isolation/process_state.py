@@ -24,7 +24,7 @@ _BACKEND_FLAGS = (
 
 
 def _unless_contradicted(get: Callable[[], object]) -> object:
-    """Torch will not read an older setting once a newer one contradicts it."""
+    """Reads a setting, or gives `None`: torch refuses an old one that a newer one contradicts."""
     try:
         return get()
     except RuntimeError:

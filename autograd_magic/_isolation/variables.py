@@ -18,12 +18,12 @@ from IPython.core.error import UsageError
 from .._torch.gradients import has_tensor_hooks
 from .._torch.optimizers import has_optimizer_hooks, is_pickled_in_part, reduced_whole
 from . import process_state
-from .needs import mentioned, needed
+from .used_names import mentioned, needed
 
-_SHELLS_OWN = {"get_ipython", "exit", "quit", "open", "display", "In", "Out"}
+_SHELL_BUILTINS = {"get_ipython", "exit", "quit", "open", "display", "In", "Out"}
 
 
-def _childs_namespace() -> dict[str, Any]:
+def _child_namespace() -> dict[str, Any]:
     return vars(sys.modules["__main__"])
 
 
@@ -31,7 +31,7 @@ class _Namespace:
     """Unpickles as the child's namespace, so copied functions see what the cell assigns."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _childs_namespace, ()
+        return _child_namespace, ()
 
 
 def _with_gradient(rebuild: Any, arguments: tuple[Any, ...], gradient: torch.Tensor) -> Any:
@@ -51,7 +51,7 @@ def _lost_in_copying(value: object) -> list[str]:
 
 
 def _dump(variables: dict[str, Any], namespace: dict[str, Any], file: IO[bytes]) -> set[str]:
-    """Returns what was lost on the way."""
+    """Pickles the variables, and returns a description of each thing that was left out."""
     losses: set[str] = set()
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -90,7 +90,7 @@ def _why_not_copyable(name: str, value: object, namespace: dict[str, Any]) -> st
     return None
 
 
-def _has_history(value: object) -> bool:
+def _has_grad_fn(value: object) -> bool:
     items = list(value.values()) if isinstance(value, dict) else value
     members = items if isinstance(items, list | tuple) else [value]
     return any(isinstance(member, torch.Tensor) and not member.is_leaf for member in members)
@@ -103,7 +103,7 @@ def _refuse(problems: dict[str, str]) -> None:
 
 
 def _submodules(variables: dict[str, Any], names: set[str]) -> list[str]:
-    """After `import a.b`, the variable is `a`, and the child must import `a.b` as well."""
+    """The submodules that the child must import: after `import a.b`, the variable is only `a`."""
     roots = [f"{v.__name__}." for v in variables.values() if isinstance(v, ModuleType)]
     return [
         module
@@ -119,11 +119,11 @@ def save_variables(
 ) -> None:
     sure, maybe = needed(statements)
     visible = {**namespace, **local_ns}
-    names = {n for n in (sure | maybe) - _SHELLS_OWN if n in visible and not n.startswith("__")}
-    with_history = {name for name in names if _has_history(visible[name])}
+    names = {n for n in (sure | maybe) - _SHELL_BUILTINS if n in visible and not n.startswith("__")}
+    with_grad_fn = {name for name in names if _has_grad_fn(visible[name])}
     reason = "it is the result of earlier ops, whose graph cannot leave this process"
-    _refuse(dict.fromkeys(with_history & sure, reason))
-    variables = {name: visible[name] for name in sorted(names - with_history)}
+    _refuse(dict.fromkeys(with_grad_fn & sure, reason))
+    variables = {name: visible[name] for name in sorted(names - with_grad_fn)}
 
     def write() -> None:
         extras = {
@@ -146,10 +146,10 @@ def save_variables(
 
 
 def load_variables(path: Path) -> None:
-    """In the child. The file is its parent's, in a folder that only their user can read."""
+    """Unpickles them in the child. The parent wrote the file, in a folder private to the user."""
     content = torch.load(path, weights_only=False)
     path.unlink()
     for module in content["imports"]:
         importlib.import_module(module)
-    _childs_namespace().update(content["variables"])
+    _child_namespace().update(content["variables"])
     process_state.apply(content["state"])

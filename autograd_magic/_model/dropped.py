@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class DroppedPasses:
-    """A stretch of them. See `docs/python-api.md` for each attribute."""
+    """A range of dropped passes. See `docs/python-api.md` for each attribute."""
 
     first: int
     last: int

@@ -23,7 +23,7 @@ class Table(Generic[Item]):
     def __init__(self) -> None:
         self.rows: dict[Item, int] = {}
         self._seen: dict[int, tuple[int, Item]] = {}
-        """By identity, since hashing a record is slow. Holding the item keeps its id its own."""
+        """A cache by `id`, since hashing a record is slow. Holding the item keeps its id in use."""
 
     def __call__(self, item: Item | None) -> int | None:
         if item is None:

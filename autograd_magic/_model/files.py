@@ -19,7 +19,7 @@ from .trace_data import TraceData
 
 MAX_DOCUMENT_BYTES = 2**30
 _FIRST_BYTES, _LAST_BYTES = f'{{"format":"{FORMAT_NAME}",'.encode(), b"]}\n"
-_MOST_PARSED_UNMARKED = 2**24
+_MAX_PARSED_UNMARKED = 2**24
 _SIGNATURES = {
     b"\x89PNG": "a PNG picture",
     b"PK\x03\x04": "a zip archive, such as torch.save writes",
@@ -29,7 +29,7 @@ _SIGNATURES = {
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Leaves either the old file or the whole new one."""
+    """Writes a file so that a failure leaves either the old one or the whole new one."""
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{secrets.token_hex(6)}.partial")
     try:
@@ -58,7 +58,7 @@ def to_gzipped_json(trace: TraceData) -> bytes:
         limits.TEXT.check(len(content), len(packed))
         limits.check_document(content.decode(), len(packed))
         limits.check_trace(trace, len(packed))
-    except TraceFileError:  # It packs so well that it would be taken for a bomb.
+    except TraceFileError:  # It packs so well that it would be taken for a zip bomb.
         return gzip.compress(content, compresslevel=0, mtime=0)
     return packed
 
@@ -142,7 +142,7 @@ def _text(content: bytes) -> str:
 def _parse(document: str, file_bytes: int) -> Any:
     if not document:
         raise TraceFileError("the file is empty")
-    if len(document) > _MOST_PARSED_UNMARKED and FORMAT_NAME not in document:
+    if len(document) > _MAX_PARSED_UNMARKED and FORMAT_NAME not in document:
         raise TraceFileError(f'not an autograd_magic trace: it lacks the mark "{FORMAT_NAME}"')
     limits.check_document(document, file_bytes)
     try:

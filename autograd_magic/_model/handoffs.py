@@ -84,11 +84,11 @@ def _gradients(run: _Pass) -> list[Handoff]:
 
     handoffs, device_of = [], cache(lambda index: run.nodes[index].device)
     for (source, target, slot), (sender, receiver) in crossings.items():
-        giver, taker = run.nodes[source], run.nodes[target]
-        spec = taker.gradients[slot] if taker.gradients else None
+        from_node, to_node = run.nodes[source], run.nodes[target]
+        spec = to_node.gradients[slot] if to_node.gradients else None
         nbytes = spec.nbytes if spec and spec.device != device_of(source) else None
-        wait_ns = _gap(ready_ns.get(target), taker.start_ns)
-        handoffs.append(Handoff("gradient", sender, receiver, giver, taker, wait_ns, nbytes))
+        wait_ns = _gap(ready_ns.get(target), to_node.start_ns)
+        handoffs.append(Handoff("gradient", sender, receiver, from_node, to_node, wait_ns, nbytes))
     return sorted(handoffs, key=lambda handoff: (handoff.to_node and handoff.to_node.start_ns) or 0)
 
 

@@ -1,18 +1,18 @@
 """How much a file of a given size may describe. `docs/trace-format.md` lists the limits.
 
-No fixed limit would both stop a bomb and admit the largest recordings. But a recording has new
-numbers for every node, which no compression removes, so its file grows with what it describes.
+No fixed limit would both stop a zip bomb and admit the largest recordings. But a recording has
+new numbers for every node, which no compression removes, so its file grows with its graph.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .errors import TraceFileError
-from .text import MOST_IN_A_MESSAGE
+from .text import MAX_MESSAGE_LENGTH
 from .trace_data import TraceData
 
 _STEP = 2**20
-_MOST_SEARCHED = 2 * 10**9
+_MAX_SEARCHED = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ _TEXT_PER_CONTAINER = 8
 
 
 def check_document(document: str, file_bytes: int) -> None:
-    """Before parsing, which takes twenty times the memory of a text such as `[],[],[]`."""
+    """Checks the JSON's size before parsing, which takes twenty times the memory of `[],[],[]`."""
     values = keys = containers = 0
     for part in _outside_strings(document):
         values += part.count(",")
@@ -66,7 +66,7 @@ def _outside_strings(document: str) -> Iterator[str]:
 
 
 def check_trace(trace: TraceData, file_bytes: int) -> None:
-    """For what is cheap to read, and costly to show."""
+    """Checks the amounts that are cheap to read, but costly to show."""
     _PASSES.check(len(trace.passes), file_bytes)
     _NODES.check(sum(len(run.nodes) for run in trace.passes), file_bytes)
     gradients = (specs for run in trace.passes for specs in run.columns.gradients if specs)
@@ -75,6 +75,6 @@ def check_trace(trace: TraceData, file_bytes: int) -> None:
     # Each message is searched for the path of each source.
     errors = (run.error or "" for run in trace.passes)
     messages = [*trace.notices, *(finding.message for finding in trace.findings), *errors]
-    searched = sum(min(len(message), MOST_IN_A_MESSAGE) + 20 for message in messages)
-    if searched * len(trace.sources) > _MOST_SEARCHED:
+    searched = sum(min(len(message), MAX_MESSAGE_LENGTH) + 20 for message in messages)
+    if searched * len(trace.sources) > _MAX_SEARCHED:
         raise TraceFileError("it holds more sources and messages than a recording can")

@@ -13,7 +13,7 @@ class ThreadStatus(Thread):
     ran: str | None = None
     """What it did in the last trace."""
     holds_up_exit: str | None = None
-    """The reason, if it would."""
+    """Why Python would wait for it at exit, if it would."""
 
 
 @dataclass(frozen=True)

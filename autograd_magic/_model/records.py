@@ -78,7 +78,7 @@ class Thread:
 
 @dataclass(frozen=True)
 class Phase:
-    """A stretch of one thread's time. Times count from the start of the trace."""
+    """A span of one thread's time. Times count from the start of the trace."""
 
     kind: PhaseKind
     thread: Thread

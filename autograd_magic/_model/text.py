@@ -3,8 +3,8 @@
 import zlib
 from itertools import chain
 
-MOST_IN_A_NAME = 500
-MOST_IN_A_MESSAGE = 20_000
+MAX_NAME_LENGTH = 500
+MAX_MESSAGE_LENGTH = 20_000
 
 _UNSHOWABLE = chain(
     range(0x20),
@@ -19,13 +19,13 @@ _IN_A_MESSAGE = {code: escape for code, escape in _IN_A_NAME.items() if chr(code
 
 
 def legible_name(name: str) -> str:
-    """One line, with Python's escapes for what cannot be shown."""
-    return _legible(name, _IN_A_NAME, MOST_IN_A_NAME)
+    """The name as one bounded line, with Python's escapes for what cannot be shown."""
+    return _legible(name, _IN_A_NAME, MAX_NAME_LENGTH)
 
 
 def legible_message(message: str) -> str:
-    """As a name, but it may be longer, and keeps its lines and tabs."""
-    return _legible(message.replace("\r\n", "\n"), _IN_A_MESSAGE, MOST_IN_A_MESSAGE)
+    """Like `legible_name`, but the result may be longer, and keeps its lines and tabs."""
+    return _legible(message.replace("\r\n", "\n"), _IN_A_MESSAGE, MAX_MESSAGE_LENGTH)
 
 
 def _legible(text: str, escapes: dict[int, str], most: int) -> str:

@@ -11,5 +11,5 @@ def place(location: Location, main_file: str | None) -> str:
     return f"line {location.line}" if location.file == main_file else str(location)
 
 
-def timeout_error(seconds: float, account: str) -> TimeoutError:
-    return TimeoutError(f"Timed out after {seconds:g} s. {account}".rstrip())
+def timeout_error(seconds: float, stop_message: str) -> TimeoutError:
+    return TimeoutError(f"Timed out after {seconds:g} s. {stop_message}".rstrip())

@@ -5,7 +5,7 @@ from types import CodeType
 
 
 def inner_scopes(code: CodeType) -> list[CodeType]:
-    """Only those directly inside it."""
+    """The code objects directly inside this one."""
     return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
 
 

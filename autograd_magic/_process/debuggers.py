@@ -20,7 +20,7 @@ def attached_pydevd() -> Any:
 
 
 def pydevd_follows_all_threads() -> bool:
-    """Through `sys.monitoring`, from Python 3.12 on."""
+    """Whether pydevd uses `sys.monitoring`, which it can from Python 3.12 on."""
     return bool(getattr(sys.modules.get("pydevd"), "PYDEVD_USE_SYS_MONITORING", False))
 
 

@@ -25,7 +25,7 @@ def thread_holds_up_exit(thread: threading.Thread, frames: Stack) -> str | None:
 
 
 def children() -> list[ChildStatus]:
-    # A process pool dismisses its own workers; its manager thread is flagged while they are busy.
+    # A process pool shuts down its own workers; its manager thread is flagged while they are busy.
     pooled = {pid for t in threading.enumerate() for pid in getattr(t, "processes", None) or ()}
     started = {child.pid: child for child in multiprocessing.active_children()}
     found = []

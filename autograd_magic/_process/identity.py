@@ -21,13 +21,13 @@ def os_name(native_id: int) -> str | None:
 
 
 def listed_threads() -> list[threading.Thread]:
-    """Without `threading`'s lock, which on Python 3.14 an interrupt can leave held for ever."""
+    """`threading.enumerate()` without its lock, which an interrupt can leave held on 3.14."""
     active = vars(threading).get("_active")
     return threading.enumerate() if active is None else list(active.copy().values())
 
 
 def python_threads() -> dict[int, threading.Thread]:
-    """Threads that Python started. It also lists foreign ones that ran Python code, as dummies."""
+    """Threads that Python started, by native id. `threading` also lists others, as dummies."""
     return {
         thread.native_id: thread
         for thread in listed_threads()
@@ -36,7 +36,7 @@ def python_threads() -> dict[int, threading.Thread]:
 
 
 def python_thread(ident: int) -> Thread | None:
-    """Not through `current_thread()`, which would leave a dummy behind for a foreign thread."""
+    """The thread, if Python started it. `current_thread()` would leave a dummy for any other."""
     for native_id, thread in python_threads().items():
         if thread.ident == ident:
             is_main = thread is threading.main_thread()
@@ -45,7 +45,7 @@ def python_thread(ident: int) -> Thread | None:
 
 
 def this_thread(*, device: str | None = None, depth: int | None = None) -> Thread:
-    """`depth` is given when the thread runs a node for another thread, on `device`."""
+    """Describes the current thread. Give `depth` when it runs another's node, on `device`."""
     native_id = threading.get_native_id()
     if native_id in engine_threads:
         return engine_threads[native_id]

@@ -19,7 +19,7 @@ Stack = list[FrameType]
 
 
 class _CollectionPause:
-    """Shared, so that one thread does not start the collector while another relies on the pause."""
+    """Turns the garbage collector off for as long as any thread needs that."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -49,7 +49,10 @@ _pause = _CollectionPause()
 
 
 def without_collections(work: Callable[[], Result]) -> Result:
-    """Not a context manager, whose `__exit__` a signal's handler could keep from running."""
+    """Calls `work` with the garbage collector off.
+
+    Not a context manager, whose `__exit__` a signal's handler could keep from running.
+    """
     holder = object()
     try:
         _pause.hold(holder)
@@ -78,7 +81,7 @@ def thread_stack(thread: int) -> Stack:
 
 
 def thread_stacks() -> dict[int, Stack]:
-    """Of every thread but this one, whose frames would hold on to the result."""
+    """The stack of every thread but this one, whose frames would hold on to the result."""
 
     def walk() -> dict[int, Stack]:
         frames = sys._current_frames()

@@ -19,7 +19,7 @@ from .native_stacks import libraries_on_stack
 _KERNEL_PACKAGES = ("ipykernel", "IPython", "zmq.", "debugpy", "pydevd", "_pydev", "autograd_magic")
 _POOL_LIBRARIES = {"omp": "OpenMP", "openblas": "OpenBLAS", "tbb": "TBB"}
 _ENGINE_ROLES = ("autograd device", "reentrant pool")
-_POOL_PATIENCE_SECONDS = 0.4  # LLVM's OpenMP threads spin for half of that after their work.
+_POOL_WAIT_SECONDS = 0.4  # LLVM's OpenMP threads spin for half of that after their work.
 _pools: dict[int, str | None] = {}
 
 
@@ -101,10 +101,10 @@ def _fork_warning(threads: list[ThreadStatus]) -> str | None:
 
 
 def snapshot(activity: dict[Thread, str]) -> ProcessSnapshot:
-    """`activity` says what each thread of the last trace did."""
+    """Lists threads and children. `activity` says what each thread of the last trace did."""
     known = python_threads()
     ran = {thread.native_id: text for thread, text in activity.items()}
-    threads, deadline = [], time.monotonic() + _POOL_PATIENCE_SECONDS
+    threads, deadline = [], time.monotonic() + _POOL_WAIT_SECONDS
     for native_id, cpu in sorted(_cpu_seconds().items()):
         thread = known.get(native_id)
         stack = thread_stack(thread.ident or 0) if thread else []

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .._analysis.columns import tally
+from .._analysis.counting import tally
 from .._analysis.folding import Folding
 from .._analysis.gradients import has_nonfinite_norm
 from .._analysis.groups import Group, Item
@@ -32,7 +32,7 @@ class Arrow:
 
 
 def main_pass(trace: TraceData) -> Pass:
-    """The one to show first: one that went wrong, or else the largest of the outermost."""
+    """The pass to show first: one that went wrong, or else the largest of the outermost."""
     unfinished = [run for run in trace.passes if run.status != "completed"]
     if unfinished:
         return unfinished[0]

@@ -10,19 +10,19 @@ from .._analysis.ops import node_name
 from .._model import Node, Pass, TraceData
 from . import summary, words
 
-_MOST_GAPS = 100
+_MAX_GAPS = 100
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 
 def _quoted(*lines: str | None) -> str:
-    short = (words.shortened(line, words.MOST_FOR_EACH_NODE) for line in lines if line)
+    short = (words.shortened(line, words.MAX_FOR_EACH_NODE) for line in lines if line)
     return '"' + "\\n".join(line.translate(_ESCAPES) for line in short) + '"'
 
 
 def as_dot(trace: TraceData) -> str:
     numbers = {run: number for number, run in enumerate(trace.passes)}
-    headline = wrap(summary.headline(trace, measured=True), words.MOST_FOR_EACH_NODE)
-    title = _quoted(*headline, *map(summary.gap_label, gaps(trace)[:_MOST_GAPS]))
+    headline = wrap(summary.headline(trace, measured=True), words.MAX_FOR_EACH_NODE)
+    title = _quoted(*headline, *map(summary.gap_label, gaps(trace)[:_MAX_GAPS]))
     lines = [
         "digraph backward {",
         f"label={title}; labelloc=t; fontname=Helvetica;",

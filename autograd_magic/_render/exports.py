@@ -23,11 +23,11 @@ def _utf8(write: Callable[[TraceData], str]) -> Exporter:
 
 
 def _graph_picture(file_format: str, trace: TraceData) -> bytes:
-    from .plots.canvas import new_axes, rendered, say
+    from .plots.canvas import new_axes, rendered, show_message
     from .plots.graph import draw_graph
 
     if not trace.passes:
-        return rendered(lambda: say(new_axes(6, 1), NO_BACKWARD), file_format)
+        return rendered(lambda: show_message(new_axes(6, 1), NO_BACKWARD), file_format)
     return rendered(lambda: draw_graph(Folding(main_pass(legible(trace)))), file_format, dpi=200)
 
 

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 from .._model import Finding, Location, NodeColumns, Pass, TensorSpec, Thread, TraceData
 from .._model.columns import COLUMNS, Indexed
-from .._model.text import MOST_IN_A_MESSAGE, legible_message, legible_name
+from .._model.text import MAX_MESSAGE_LENGTH, legible_message, legible_name
 from .words import counted, file_name
 
 Record = TypeVar("Record", Location, TensorSpec, Thread)
 
-_MOST_LISTED = 500
-_MOST_RELATED = 50
+_MAX_LISTED = 500
+_MAX_RELATED = 50
 
 
 class _Legible(TraceData):
@@ -24,12 +24,12 @@ class _Legible(TraceData):
 
 
 def legible(trace: TraceData) -> TraceData:
-    """Its strings are escaped and bounded, and its messages hold no path of a source."""
+    """A copy whose strings are escaped and bounded, and whose messages hold no source's path."""
     return trace if isinstance(trace, _Legible) else _Copier(trace).trace()
 
 
 def _once_each(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """By identity, since a dataclass's hash is slow. It leaves `None` as it is."""
+    """Caches `convert` by `id`, since a dataclass's hash is slow. `None` stays as it is."""
     done: dict[int, Any] = {id(None): None}
 
     def converted(value: Any) -> Any:
@@ -46,7 +46,7 @@ def _changed(record: Record, **changes: Any) -> Record:
 
 
 def _column(values: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
-    """Nearly every column is fine as it is, and can be shared."""
+    """Converts each value. Nearly every column needs no change, and is then not copied."""
     distinct = dict(zip(map(id, values), values, strict=True)).values()
     return values if all(convert(v) == v for v in distinct) else list(map(convert, values))
 
@@ -71,14 +71,14 @@ class _Copier:
         )
 
     def _message(self, message: str) -> str:
-        if len(message) > MOST_IN_A_MESSAGE:
+        if len(message) > MAX_MESSAGE_LENGTH:
             message = legible_message(message)
         for path, name in self._paths.items():
             message = message.replace(path, name)
         return legible_message(message)
 
     def _columns(self, old: NodeColumns) -> NodeColumns:
-        """Only the values that are in a file's tables hold text."""
+        """Converts the columns that hold text, which are those stored in a file's tables."""
         converters: dict[str, Callable[[Any], Any]] = {
             "strings": self._name,
             "threads": self._thread,
@@ -108,7 +108,7 @@ class _Copier:
         return self._passes[run]
 
     def _finding(self, finding: Finding) -> Finding:
-        related = list(finding.related.items())[:_MOST_RELATED]
+        related = list(finding.related.items())[:_MAX_RELATED]
         return replace(
             finding,
             kind=self._name(finding.kind),
@@ -120,14 +120,14 @@ class _Copier:
 
     def trace(self) -> TraceData:
         trace, name = self._trace, self._name
-        notices = list(map(self._message, trace.notices[:_MOST_LISTED]))
+        notices = list(map(self._message, trace.notices[:_MAX_LISTED]))
         for noun, entries in ("finding", trace.findings), ("notice", trace.notices):
-            if (more := len(entries) - _MOST_LISTED) > 0:
+            if (more := len(entries) - _MAX_LISTED) > 0:
                 notices.append(f"Not shown here: {counted(more, noun)}. See trace.{noun}s.")
         shown = {
             "passes": list(map(self._pass, trace.passes)),
             "threads": list(map(self._thread, trace.threads)),
-            "findings": list(map(self._finding, trace.findings[:_MOST_LISTED])),
+            "findings": list(map(self._finding, trace.findings[:_MAX_LISTED])),
             "environment": {name(key): name(text) for key, text in trace.environment.items()},
             "phases": [
                 replace(phase, thread=self._thread(phase.thread), label=name(phase.label))

@@ -7,7 +7,7 @@ from .text import as_text
 
 
 def _fenced(text: str) -> str:
-    """Nothing inside a fence is markup, as long as the fence outruns every run of backticks."""
+    """A code block, with a fence longer than any run of backticks inside it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
 

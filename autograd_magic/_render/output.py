@@ -18,7 +18,7 @@ MIME_TYPE = "application/vnd.autograd-magic.view+json"
 VIEWS = ("graph", "timeline", "source", "gradients", "memory", "nodes", "replay")
 
 # An output holds the payload twice, beside the viewer and the pictures, and must stay under 2 MB.
-_MOST_PAYLOAD_BYTES = 750_000
+_MAX_PAYLOAD_BYTES = 750_000
 
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>{title}</title>
@@ -60,7 +60,7 @@ def notebook_output(trace: TraceData, view: str | None) -> dict[str, Any]:
     fallback, text = fallback_html(documents, view), as_text(documents.trace, view=view)
     if not trace.passes and not trace.findings:
         return {"text/html": fallback, "text/plain": text}
-    content = payload(documents, view, _MOST_PAYLOAD_BYTES)
+    content = payload(documents, view, _MAX_PAYLOAD_BYTES)
     html = viewer_html(content, fallback)
     return {MIME_TYPE: content, "text/html": html, "text/plain": text}
 

@@ -54,7 +54,7 @@ def _slices(run: Pass, trace: TraceData) -> Iterator[Event]:
 
 
 def _gaps(trace: TraceData) -> Iterator[Event]:
-    """On a track of their own, since their threads are unknown."""
+    """Dropped passes, on a track of their own since their threads are unknown."""
     for gap in gaps(trace):
         track = {"cat": "dropped", "name": summary.gap_label(gap), "pid": 1, "id": f"g{gap.first}"}
         yield {"ph": "b", "ts": gap.start_ns / 1000, **track}
@@ -62,7 +62,7 @@ def _gaps(trace: TraceData) -> Iterator[Event]:
 
 
 def _short(text: str) -> str:
-    return words.shortened(text, words.MOST_FOR_EACH_NODE)
+    return words.shortened(text, words.MAX_FOR_EACH_NODE)
 
 
 def _about(node: Node, trace: TraceData) -> Event:
@@ -74,7 +74,7 @@ def _about(node: Node, trace: TraceData) -> Event:
         "line": node.location and words.place(node.location, trace),
         "code": node.location and node.location.text,
         "device": node.device and words.device(node.device),
-        "shapes": shapes and ", ".join(map(words.shape, shapes[: words.MOST_FOR_EACH_NODE])),
+        "shapes": shapes and ", ".join(map(words.shape, shapes[: words.MAX_FOR_EACH_NODE])),
         "host_ns": node.duration_ns,
         "device_ns": node.device_ns,
         "grad_norm": None if node.grad_norm is None else f"{node.grad_norm:.6g}",

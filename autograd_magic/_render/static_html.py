@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from .._analysis.folding import Folding
 from .._analysis.lanes import working_threads
-from .._analysis.thread_story import explain_threads
+from .._analysis.thread_activity import explain_threads
 from .._analysis.totals import line_totals
 from .._model import Finding, Location, TraceData
 from . import summary, words
@@ -17,12 +17,12 @@ from . import summary, words
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 _LEFT = 'style="text-align:left"'
 
 
 def static_html(trace: TraceData, folding: Folding | None, view: str | None = None) -> str:
-    """`folding` is that of the pass to draw, unless there is none or it is too large."""
+    """The trace as HTML. `folding` is that of the pass to draw, if one can be drawn."""
     outcomes = {
         f"{summary.pass_label(run, trace)}. {outcome}": None
         for run in trace.passes
@@ -31,7 +31,7 @@ def static_html(trace: TraceData, folding: Folding | None, view: str | None = No
     parts = [
         f"<p><b>{escape(summary.headline(trace, measured=True))}</b></p>",
         *(_finding(finding, trace) for finding in trace.findings),
-        *map(_paragraph, [*islice(outcomes, _MOST_LISTED), *summary.remarks(trace)]),
+        *map(_paragraph, [*islice(outcomes, _MAX_LISTED), *summary.remarks(trace)]),
     ]
     if folding is not None:
         parts += _pictures(trace, folding, view)
@@ -95,7 +95,7 @@ def _picture(draw: Callable[[], "Axes"], description: str) -> str:
 
 
 def _slowest_lines(trace: TraceData) -> str:
-    totals = dict(islice(line_totals(trace).items(), _MOST_LISTED))
+    totals = dict(islice(line_totals(trace).items(), _MAX_LISTED))
     on_device = any(total.device_ns is not None for total in totals.values())
     times = "<th>Host time</th><th>Device time</th>" if on_device else "<th>Time</th>"
     rows = [f"<th {_LEFT}>Slowest lines in backward</th>{times}<th>Nodes</th><th>Saved</th>"]

@@ -1,6 +1,6 @@
 """The sentences that head every display of a trace."""
 
-from .._analysis.columns import tally
+from .._analysis.counting import tally
 from .._analysis.gaps import dropped_count
 from .._analysis.totals import known_sum
 from .._model import DroppedPasses, Pass, Thread, TraceData
@@ -10,7 +10,7 @@ NO_BACKWARD = "No backward pass ran, so there is no graph to show."
 SEE_ALL = 'For all of it, add --save trace.html to the magic, or call trace.save("trace.html").'
 NOT_RECORDED = "This pass's graph was not recorded."
 
-_MOST_SEARCHED = 20
+_MAX_SEARCHED = 20
 """A finding that quotes an error comes among the first."""
 
 
@@ -88,10 +88,10 @@ def outcome(run: Pass, trace: TraceData) -> str | None:
         relation = "at" if run.status == "interrupted" else "in"
         sentence += f" {relation} {words.node_label(run.nodes[run.stopped_at], trace)}"
     error = (run.error or "").removeprefix("KeyboardInterrupt").removeprefix(": ")
-    if not error or any(error in finding.message for finding in trace.findings[:_MOST_SEARCHED]):
+    if not error or any(error in finding.message for finding in trace.findings[:_MAX_SEARCHED]):
         return sentence + "."
     if run.status == "interrupted":
-        # The account of a stop names its node, and says what became of the gradients: keep it all.
+        # A stop's message names its node, and says what became of the gradients: keep it all.
         return f"Interrupted. {' '.join(error.split())}"
     return f"{sentence}: {_first_line(error)}"
 

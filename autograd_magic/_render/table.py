@@ -11,7 +11,7 @@ _DTYPES = {name: stored.dtype for name, stored in COLUMNS.items() if stored.dtyp
 _LEFTMOST = ("name", "ran", "module", "parameter", "region")
 _AS_RECORDED = (*dict.fromkeys([*_LEFTMOST, *_DTYPES]), "device", "shapes", "dtypes")
 _TEXTS = (*(n for n in _DTYPES if _DTYPES[n] == "object"), "device", "thread", "file", "code")
-_MOST_COPIED = 1000
+_MAX_COPIED = 1000
 """pandas' own type for text may copy a string into every row that shares it."""
 
 
@@ -25,7 +25,7 @@ def as_dataframe(trace: TraceData) -> Any:
 
     @cache
     def encodable(text: str | None) -> str | None:
-        """Neither Arrow nor a kernel's messages can hold a lone surrogate."""
+        """Escapes lone surrogates, which neither Arrow nor a kernel's messages can hold."""
         lengths.append(len(text or ""))
         return text and text.encode(errors="backslashreplace").decode()
 
@@ -45,7 +45,7 @@ def as_dataframe(trace: TraceData) -> Any:
     frame = pd.DataFrame(rows, columns=names, dtype=object)
     for name in _TEXTS:
         frame[name] = pd.Series(list(map(encodable, frame[name])), dtype=object)
-    inferred = [*_INDEXES, *(_TEXTS if max(lengths) <= _MOST_COPIED else ())]
+    inferred = [*_INDEXES, *(_TEXTS if max(lengths) <= _MAX_COPIED else ())]
     frame[inferred] = frame[inferred].infer_objects()
     # pandas writes both as NaN, and a NaN gradient must not be taken for an unmeasured one.
     frame["grad_is_nan"] = [

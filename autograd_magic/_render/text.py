@@ -4,27 +4,27 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from .._analysis.columns import tally
+from .._analysis.counting import tally
 from .._analysis.fingerprint import fingerprint
 from .._analysis.gaps import gaps
 from .._analysis.ops import op_name
-from .._analysis.thread_story import explain_threads
+from .._analysis.thread_activity import explain_threads
 from .._analysis.totals import line_totals
 from .._model import Finding, Location, Pass, TraceData
 from . import summary, words
 from .legible import legible
 
-_MOST_PASSES = 12
-_MOST_LISTED = 8
+_MAX_PASSES = 12
+_MAX_LISTED = 8
 
 
 def as_text(trace: TraceData, *, view: str | None = None, measured: bool = False) -> str:
-    """With `measured` it has times, which differ from run to run."""
+    """The trace as text. With `measured` it has times, which differ from run to run."""
     trace = legible(trace)
     sections = [
         [summary.headline(trace, measured=measured)],
         *(list(_finding(finding, trace)) for finding in trace.findings),
-        [*_passes(trace), *map(summary.gap_label, gaps(trace)[:_MOST_PASSES])],
+        [*_passes(trace), *map(summary.gap_label, gaps(trace)[:_MAX_PASSES])],
         list(_slowest_lines(trace) if measured else _busiest_lines(trace)),
         explain_threads(trace) if view == "timeline" else [],
         summary.remarks(trace),
@@ -47,15 +47,15 @@ def _finding(finding: Finding, trace: TraceData) -> Iterator[str]:
 
 
 def _passes(trace: TraceData) -> Iterator[str]:
-    """Passes that read the same are listed once."""
+    """Lists the passes. Those that read the same are listed once."""
     entries = [(run.status == "completed", _one_pass(run, trace)) for run in trace.passes]
     if len({run.thread for run in trace.passes if run.parent is None}) > 1:
         entries.sort()  # Which thread starts first is chance.
     alike = sorted(Counter(entries).items(), key=lambda entry: entry[0][0])
-    for (_, (first, *rest)), count in alike[:_MOST_PASSES]:
+    for (_, (first, *rest)), count in alike[:_MAX_PASSES]:
         yield first + (f", {count:,} times" if count > 1 else "")
         yield from rest
-    if hidden := sum(count for _, count in alike[_MOST_PASSES:]):
+    if hidden := sum(count for _, count in alike[_MAX_PASSES:]):
         yield f"and {words.counted(hidden, 'more pass')}"
 
 
@@ -81,7 +81,7 @@ def _one_pass(run: Pass, trace: TraceData) -> tuple[str, ...]:
     )
 
 
-def _listed(label: str, items: list[str], most: int = _MOST_LISTED) -> str | None:
+def _listed(label: str, items: list[str], most: int = _MAX_LISTED) -> str | None:
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return f"{label}: {', '.join(items[:most])}{rest}" if items else None
 
@@ -91,7 +91,7 @@ def _busiest_lines(trace: TraceData) -> Iterator[str]:
     ranked = sorted((-count, _quoted(line, trace)) for line, count in nodes.items())
     if ranked:
         yield "Lines with the most nodes:"
-    for count, line in ranked[:_MOST_LISTED]:
+    for count, line in ranked[:_MAX_LISTED]:
         yield f"  {-count:>7,}  {line}"
 
 
@@ -99,7 +99,7 @@ def _slowest_lines(trace: TraceData) -> Iterator[str]:
     totals = line_totals(trace)
     if totals:
         yield "Slowest lines in backward:"
-    for line, total in islice(totals.items(), _MOST_LISTED):
+    for line, total in islice(totals.items(), _MAX_LISTED):
         times = f"{words.duration(total.host_ns):>8}"
         if total.device_ns is not None:
             times += f" host, {words.duration(total.device_ns):>8} device"

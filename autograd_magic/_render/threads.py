@@ -29,7 +29,7 @@ def _row(thread: ThreadStatus, has_ended: bool = False) -> tuple[str, ...]:
 
 
 def _rows(snapshot: ProcessSnapshot) -> tuple[list[tuple[str, ...]], list[tuple[str, ...]]]:
-    """Those to show, and the kernel's own."""
+    """The rows to show, and those of the kernel's own threads."""
     shown = [_row(t) for t in snapshot.threads if t.role != "kernel" or t.ran]
     folded = [_row(t) for t in snapshot.threads if t.role == "kernel" and not t.ran]
     return shown + [_row(thread, has_ended=True) for thread in snapshot.ended], folded

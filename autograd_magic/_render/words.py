@@ -9,11 +9,11 @@ from .._model.words import counted as counted
 
 UNKNOWN = "unknown"
 TIMES = "\N{MULTIPLICATION SIGN}"
-MOST_FOR_EACH_NODE = 160
+MAX_FOR_EACH_NODE = 160
 """The length of a text that an export repeats for every node."""
 
-_MOST_DIMENSIONS = 16
-_MOST_COMMON_PARTS = 16
+_MAX_DIMENSIONS = 16
+_MAX_COMMON_PARTS = 16
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:
@@ -35,8 +35,8 @@ def size(nbytes: float | None) -> str:
 def shape(sizes: tuple[int, ...] | None) -> str:
     if sizes is None:
         return UNKNOWN
-    more = ["…"] if len(sizes) > _MOST_DIMENSIONS else []
-    return TIMES.join([*map(str, sizes[:_MOST_DIMENSIONS]), *more]) or "scalar"
+    more = ["…"] if len(sizes) > _MAX_DIMENSIONS else []
+    return TIMES.join([*map(str, sizes[:_MAX_DIMENSIONS]), *more]) or "scalar"
 
 
 def edge_shape(run: Pass, target: int, slot: int) -> str:
@@ -58,7 +58,7 @@ def tail(path: str, most: int) -> str:
 
 def without_common_start(paths: list[str]) -> list[str]:
     """Drops the leading parts that nearly all of these dotted paths have, such as `model.`."""
-    for _ in range(_MOST_COMMON_PARTS if len(paths) > 2 else 0):
+    for _ in range(_MAX_COMMON_PARTS if len(paths) > 2 else 0):
         heads = Counter(path.partition(".")[0] + "." for path in paths if path.count(".") > 1)
         head, count = max(heads.items(), key=lambda entry: entry[1], default=("", 0))
         numbered = any(path.removeprefix(head)[:1].isdigit() for path in paths)
@@ -78,12 +78,12 @@ def thread_role(thread: Thread) -> str:
 
 
 def file_name(file: str, cell: int | None = None) -> str:
-    """Never a whole path: outputs get shared."""
+    """The file's name without its folders, since outputs get shared."""
     return PureWindowsPath(file).name if cell is None else f"In[{cell}]"
 
 
 def place(location: Location | None, trace: TraceData) -> str:
-    """The traced cell's number is left out, since it changes with every run."""
+    """Names a line. The traced cell's number is left out, since it changes with every run."""
     if location is None:
         return "line unknown"
     in_traced_cell = location.cell is not None and location.file == trace.main_file

@@ -39,11 +39,11 @@ def test_a_loop_folds_by_its_line():
 
 def test_views_and_parameters_hang_on_their_op():
     run = examples.workload("gpt").passes[0]
-    hosts = Folding(run).hosts
+    anchors = Folding(run).anchors
     weight = next(n for n in run.nodes if n.parameter == "model.transformer.h.0.mlp.c_fc.weight")
-    host = run.nodes[hosts[weight.index]]
+    host = run.nodes[anchors[weight.index]]
     assert (host.name, host.module) == ("AddmmBackward0", "model.transformer.h.0.mlp.c_fc")
-    shown = {run.nodes[index].name for index in set(hosts)}
+    shown = {run.nodes[index].name for index in set(anchors)}
     assert not shown & {"UnsafeViewBackward0", "TBackward0", "torch::autograd::AccumulateGrad"}
 
 

@@ -103,7 +103,7 @@ def test_a_huge_graph_gives_a_folded_summary_with_exact_totals():
 
 
 def test_a_graph_too_large_to_draw_is_never_folded(monkeypatch):
-    monkeypatch.setattr(document, "MOST_NODES_DRAWN", 50_000)
+    monkeypatch.setattr(document, "MAX_NODES_DRAWN", 50_000)
     monkeypatch.setattr(document, "Folding", lambda run: pytest.fail("It was folded."))
     data = notebook_output(examples.long_chain(54_000), None)
     assert "too large to draw" in data["text/html"] and "Slowest lines" in data["text/html"]

@@ -243,7 +243,7 @@ def test_a_pass_that_was_not_recorded_is_not_shown_as_empty(visit):
 
 
 def test_a_pass_too_large_to_draw_keeps_its_totals(visit, monkeypatch):
-    monkeypatch.setattr(document, "MOST_NODES_DRAWN", 50_000)
+    monkeypatch.setattr(document, "MAX_NODES_DRAWN", 50_000)
     page = visit(notebook_output(examples.long_chain(54_000), None)["text/html"])
     expect(page.locator(".empty")).to_contain_text("54,002 nodes, too many to draw")
     expect(page.locator("aside")).to_contain_text("TanhBackward0")

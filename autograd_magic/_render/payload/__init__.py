@@ -13,7 +13,7 @@ from .document import Budget, Documents
 
 VERSION = 1
 
-_MOST_NODES_PER_BYTE = 0.07
+_MAX_NODES_PER_BYTE = 0.07
 _BUDGETS = (
     Budget(passes=100, boxes=6000, entries=2000),
     Budget(passes=12, boxes=1200, entries=300),
@@ -25,13 +25,13 @@ def packed(content: bytes) -> str:
     return base64.b64encode(gzip.compress(content, compresslevel=5, mtime=0)).decode()
 
 
-def payload(documents: Documents, view: str | None, most_bytes: int | None) -> dict[str, Any]:
-    """With the most detail that fits in `most_bytes`."""
+def payload(documents: Documents, view: str | None, max_bytes: int | None) -> dict[str, Any]:
+    """The viewer's document, with the most detail that fits in `max_bytes`."""
     nodes = sum(len(run.nodes) + 30 for run in documents.trace.passes)
-    hopeless = most_bytes is not None and nodes > most_bytes * _MOST_NODES_PER_BYTE
+    hopeless = max_bytes is not None and nodes > max_bytes * _MAX_NODES_PER_BYTE
     for budget in _BUDGETS if hopeless else (None, *_BUDGETS):
         text = json.dumps(documents.within(budget), separators=(",", ":"), allow_nan=False)
         content = packed(text.encode())
-        if most_bytes is None or len(content) <= most_bytes:
+        if max_bytes is None or len(content) <= max_bytes:
             break
     return {"version": VERSION, "view": view or "graph", "gzip": content}

@@ -8,7 +8,7 @@ from ..._analysis.folding import Folding
 from ..._analysis.gaps import gaps
 from ..._analysis.gradients import norm_history
 from ..._analysis.lanes import nesting_depths, working_threads
-from ..._analysis.thread_story import explain_threads
+from ..._analysis.thread_activity import explain_threads
 from ..._analysis.totals import line_totals
 from ..._model import DroppedPasses, Finding, Pass, TraceData
 from ..._model.encode import Table
@@ -19,10 +19,10 @@ from .one_pass import pass_entry
 from .rows import Rows
 from .tables import Json, Tables, rounded, total_entry
 
-MOST_NODES_DRAWN = 200_000
+MAX_NODES_DRAWN = 200_000
 """Folding takes time. A summary draws passes up to this many nodes, and only totals the rest."""
 
-_MOST_LEAVES_IN_HISTORY = 60
+_MAX_LEAVES_IN_HISTORY = 60
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,16 @@ class Budget:
 
 
 class Documents:
-    """Folds each pass once, however many budgets are tried."""
+    """Builds a trace's document for any budget, folding each pass only once."""
 
     def __init__(self, trace: TraceData) -> None:
         self.trace = legible(trace)
         self.folding = cache(Folding)
 
     def main_folding(self) -> Folding | None:
-        """Of the pass to show first, unless there is none or it is too large to draw."""
+        """The folding of the pass to show first, unless there is none or it is too large."""
         run = main_pass(self.trace) if self.trace.passes else None
-        return self.folding(run) if run and len(run.nodes) <= MOST_NODES_DRAWN else None
+        return self.folding(run) if run and len(run.nodes) <= MAX_NODES_DRAWN else None
 
     def within(self, budget: Budget | None) -> Json:
         trace, tables = self.trace, Tables()
@@ -65,8 +65,8 @@ class Documents:
             "findings": [self._finding(finding, tables) for finding in trace.findings[:most]],
             "lines": [total_entry(tables.locations(line), total) for line, total in lines],
             "history": self._history(),
-            "dropped": [_stretch_entry(stretch) for stretch in trace.dropped],
-            "gaps": [_stretch_entry(gap) for gap in gaps(trace)],
+            "dropped": [_dropped_entry(stretch) for stretch in trace.dropped],
+            "gaps": [_dropped_entry(gap) for gap in gaps(trace)],
             "phases": [
                 {
                     "kind": phase.kind,
@@ -91,7 +91,7 @@ class Documents:
         ends_first = [run for pair in zip(passes, passes[::-1], strict=True) for run in pair]
         wanted = dict.fromkeys([main_pass(self.trace), *unfinished[-2:], *ends_first])
         kept = list(islice(wanted, budget.passes))
-        boxes, room = max(30, budget.boxes // len(kept)), MOST_NODES_DRAWN
+        boxes, room = max(30, budget.boxes // len(kept)), MAX_NODES_DRAWN
         rows = {}
         for run in kept:
             if len(run.nodes) <= room:
@@ -141,7 +141,7 @@ class Documents:
     def _history(self) -> Json:
         history = norm_history(self.trace) if len(self.trace.passes) > 1 else {}
         series = [entry for entry in history.items() if len(entry[1]) > 1]
-        shown = series[:: len(series) // _MOST_LEAVES_IN_HISTORY + 1]
+        shown = series[:: len(series) // _MAX_LEAVES_IN_HISTORY + 1]
         return {
             "leafCount": len(series),
             "series": [
@@ -194,7 +194,7 @@ class Documents:
         }
 
 
-def _stretch_entry(stretch: DroppedPasses) -> Json:
+def _dropped_entry(stretch: DroppedPasses) -> Json:
     return {
         "label": summary.gap_label(stretch),
         "first": stretch.first,

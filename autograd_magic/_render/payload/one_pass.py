@@ -14,11 +14,11 @@ from .. import summary, words
 from .rows import Rows
 from .tables import Json, Tables, differences, total_entry
 
-_MOST_STORAGES = 200
+_MAX_STORAGES = 200
 
 
 def pass_entry(trace: TraceData, run: Pass, rows: Rows, tables: Tables, most: int | None) -> Json:
-    """`most` bounds each list that grows with the graph. With no `rows`, only totals are given."""
+    """Describes a pass, with at most `most` entries in each list. Empty `rows` give only totals."""
     drawn, row_of = rows.folding.run, rows.row_of
     columns = run.columns
 
@@ -26,7 +26,7 @@ def pass_entry(trace: TraceData, run: Pass, rows: Rows, tables: Tables, most: in
         ranked = islice(totals_by(run, keys).items(), most)
         return [total_entry(number(key), total) for key, total in ranked]
 
-    largest = sorted(drawn.saved or (), key=lambda storage: -storage.nbytes)[:_MOST_STORAGES]
+    largest = sorted(drawn.saved or (), key=lambda storage: -storage.nbytes)[:_MAX_STORAGES]
     leaves = named_leaves(run, rows.folding.order)
     short_names = words.without_common_start(list(leaves))
     return {

@@ -32,9 +32,9 @@ class Rows:
     items: list[Item]
     members: list[list[int]]
     row_of: list[int]
-    """For each node."""
+    """The row of each node."""
     groups: list[Group]
-    """Those that can be opened."""
+    """The groups that can be opened."""
 
     @classmethod
     def complete(cls, folding: Folding) -> "Rows":
@@ -43,7 +43,7 @@ class Rows:
 
     @classmethod
     def none_of(cls, run: Pass) -> "Rows":
-        """For a pass that is too large to draw."""
+        """No rows, for a pass that is too large to draw."""
         no_nodes = NodeColumns([])
         bare = Pass(run.status, run.thread, run.location, run.kind, run.start_ns, None, no_nodes)
         return cls.complete(Folding(bare))
@@ -53,8 +53,8 @@ class Rows:
         opened = folding.opened(boxes, boxes + 40, thorough=True) | folding.around_the_stop()
         names = folding.run.columns.name
         # Leaves keep their rows, for the chart of gradients.
-        hung = [at for at in folding.order if names[at] == LEAF and folding.hosts[at] != at]
-        leaves = set(hung[: max(boxes, 600)])
+        attached = [at for at in folding.order if names[at] == LEAF and folding.anchors[at] != at]
+        leaves = set(attached[: max(boxes, 600)])
         members: dict[Item, list[int]] = {}
         for item, nodes in folding.boxes(opened).items():
             if isinstance(item, Group):
@@ -81,7 +81,7 @@ class Rows:
     def nodes(self, tables: Tables) -> Json:
         folding, column, columns = self.folding, self._column, self.folding.run.columns
         numbers = {group: number for number, group in enumerate(self.groups)}
-        anchors = [self.row_of[folding.hosts[nodes[0]]] for nodes in self.members]
+        anchors = [self.row_of[folding.anchors[nodes[0]]] for nodes in self.members]
         names = [
             item.label if isinstance(item, Group) else node_name(columns.name[item])
             for item in self.items

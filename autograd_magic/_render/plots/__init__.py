@@ -5,17 +5,17 @@ from importlib import import_module
 
 
 def _load_fonts_quietly() -> None:
-    """On a new machine matplotlib may say that it is building its font cache, failing nbval."""
+    """Hides matplotlib's message that it is building its font cache, which would fail nbval."""
     logger = logging.getLogger("matplotlib.font_manager")
 
-    def is_news(record: logging.LogRecord) -> bool:
+    def should_log(record: logging.LogRecord) -> bool:
         return "building the font cache" not in record.getMessage()
 
-    logger.addFilter(is_news)
+    logger.addFilter(should_log)
     try:
         import_module("matplotlib.font_manager")
     finally:
-        logger.removeFilter(is_news)
+        logger.removeFilter(should_log)
 
 
 _load_fonts_quietly()

@@ -1,4 +1,4 @@
-"""Figures that pyplot never hears of, and what the plots have in common."""
+"""Figures that bypass pyplot, and what the plots have in common."""
 
 import io
 from collections.abc import Callable
@@ -29,7 +29,7 @@ _STYLE_PREFIXES = ("axes.", "font.", "text.", "xtick.", "ytick.", "lines.", "pat
 
 
 class Picture(Figure):
-    """Shows itself in a notebook whichever backend is in use."""
+    """A figure that shows itself in a notebook whichever backend is in use."""
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
@@ -44,7 +44,7 @@ def new_axes(width: float, height: float) -> Axes:
 
 
 def bare_axes(width: float, height: float, margins: tuple[float, float, float, float]) -> Axes:
-    """With fixed margins in inches (left, bottom, right, top), which draws twice as fast."""
+    """Axes with fixed margins in inches (left, bottom, right, top), which draw twice as fast."""
     figure = Picture(figsize=(width, height), dpi=110)
     figure.set_layout_engine("none")
     FigureCanvasAgg(figure)
@@ -53,8 +53,8 @@ def bare_axes(width: float, height: float, margins: tuple[float, float, float, f
     return figure.add_axes((left / width, bottom / height, *inside))
 
 
-def say(ax: Axes, message: str) -> Axes:
-    """For a plot with nothing to draw."""
+def show_message(ax: Axes, message: str) -> Axes:
+    """Puts a message in place of a plot that has nothing to draw."""
     ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes, **LITERAL)
     ax.set_axis_off()
     return ax

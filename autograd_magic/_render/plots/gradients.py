@@ -6,13 +6,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from ..._analysis.gradients import named_leaves
-from ..._analysis.order import flow_order
+from ..._analysis.order import backward_order
 from ..._model import Node, Pass
 from .. import words
 from ..summary import NOT_RECORDED
-from .canvas import BLUE, GREY, LITERAL, ORANGE, RED, legend_above, new_axes, say, tidy
+from .canvas import BLUE, GREY, LITERAL, ORANGE, RED, legend_above, new_axes, show_message, tidy
 
-_MOST_LABELS = 30
+_MAX_LABELS = 30
 _LARGEST = 1e150
 """The ticks of a wider log scale would overflow."""
 # A marker, a colour, and a height as a share of the axes.
@@ -41,11 +41,11 @@ def _state(leaf: Node) -> str:
 def draw_gradients(run: Pass, light: bool, ax: Axes | None = None) -> Axes:
     ax = ax or new_axes(9, 4.8)
     if light:
-        return say(ax, "A light trace does not measure gradients.")
-    named = list(named_leaves(run, flow_order(run)).items())[::-1]
+        return show_message(ax, "A light trace does not measure gradients.")
+    named = list(named_leaves(run, backward_order(run)).items())[::-1]
     leaves = [run.nodes[index] for _, index in named]
     if not leaves:
-        return say(ax, "This pass has no leaves." if run.nodes else NOT_RECORDED)
+        return show_message(ax, "This pass has no leaves." if run.nodes else NOT_RECORDED)
 
     states = [_state(leaf) for leaf in leaves]
     key: dict[str, Artist] = {}
@@ -63,7 +63,7 @@ def draw_gradients(run: Pass, light: bool, ax: Axes | None = None) -> Axes:
                 spots, [height] * len(spots), marker, c=colour, transform=ax.get_xaxis_transform()
             )
 
-    ticks = range(0, len(named), (len(named) - 1) // _MOST_LABELS + 1)
+    ticks = range(0, len(named), (len(named) - 1) // _MAX_LABELS + 1)
     names = words.without_common_start([name for name, _ in named])
     labels = [words.shortened(names[at], 28) for at in ticks]
     ax.set_xticks(ticks, labels, rotation=45, ha="right", rotation_mode="anchor", size=8, **LITERAL)

@@ -14,11 +14,11 @@ from ..._analysis.folding import Folding
 from .. import words
 from ..boxes import Arrow, Box, flat_graph
 from ..summary import NOT_RECORDED
-from .canvas import GREY, INK, LITERAL, PINK, RED, WARM, bare_axes, say
+from .canvas import GREY, INK, LITERAL, PINK, RED, WARM, bare_axes, show_message
 
 # In inches, on a figure of our own.
 _WIDTH, _HEIGHT, _COLUMN, _ROW, _BAND_GAP, _MARGIN = 1.6, 0.5, 1.96, 0.78, 0.1, 0.1
-_MOST_COLUMNS = 5
+_MAX_COLUMNS = 5
 _HEAT = LinearSegmentedColormap.from_list("heat", ["white", WARM])
 
 Point = tuple[float, float]
@@ -34,9 +34,9 @@ class _Spot(NamedTuple):
 def draw_graph(folding: Folding, ax: Axes | None = None) -> Axes:
     boxes, arrows = flat_graph(folding)
     if not boxes:
-        return say(ax or bare_axes(6, 1, (0, 0, 0, 0)), NOT_RECORDED)
+        return show_message(ax or bare_axes(6, 1, (0, 0, 0, 0)), NOT_RECORDED)
     ranks = _ranks(len(boxes), arrows)
-    spots = _wind(ranks, _MOST_COLUMNS)
+    spots = _wind(ranks, _MAX_COLUMNS)
     if ax is not None:
         room = ax.bbox
         windings = (_wind(ranks, columns) for columns in range(2, 9))
@@ -72,7 +72,7 @@ def _fit(room: BboxBase, extent: Point) -> float:
 
 
 def _ranks(count: int, arrows: list[Arrow]) -> list[int]:
-    """The longest path to each box. Boxes come in the order of flow, so one sweep does it."""
+    """The longest path to each box. Boxes come in backward order, so one sweep does it."""
     ranks = [0] * count
     for arrow in sorted(arrows, key=lambda arrow: arrow.source):
         ranks[arrow.target] = max(ranks[arrow.target], ranks[arrow.source] + 1)
@@ -97,7 +97,7 @@ def _wind(ranks: list[int], most_columns: int) -> list[_Spot]:
 
 
 def _route(start: _Spot, end: _Spot, shift: float) -> Path:
-    """Keeps to the gaps between boxes. `shift` holds apart arrows that share a gap."""
+    """An arrow's path along the gaps between boxes. `shift` separates those that share a gap."""
     leave = start.x + start.heading * _WIDTH / 2, start.y
     arrive = end.x - end.heading * _WIDTH / 2, end.y
     out, back = start.x + start.heading * _COLUMN / 2, end.x - end.heading * _COLUMN / 2

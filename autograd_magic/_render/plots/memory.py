@@ -1,4 +1,4 @@
-"""The memory that a graph saved for backward, as the pass lets go of it."""
+"""The memory that a graph saved for backward, as the pass frees it."""
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
@@ -6,14 +6,14 @@ from matplotlib.ticker import FuncFormatter
 from ..._analysis.memory import held_over_time
 from ..._model import Pass
 from .. import words
-from .canvas import BLUE, new_axes, say, tidy
+from .canvas import BLUE, new_axes, show_message, tidy
 
 
 def draw_memory(run: Pass, ax: Axes | None = None) -> Axes:
     ax = ax or new_axes(9, 3.6)
     points = held_over_time(run)
     if points is None:
-        return say(ax, "Saved memory was not measured.")
+        return show_message(ax, "Saved memory was not measured.")
     times = [(time - run.start_ns) / 1e6 for time, _ in points]
     held = [nbytes for _, nbytes in points]
     ax.fill_between(times, held, step="post", color=BLUE, alpha=0.18, lw=0)

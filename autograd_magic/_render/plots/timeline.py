@@ -22,13 +22,12 @@ from .canvas import (
     SKY,
     bare_axes,
     legend_above,
-    say,
     tidy,
 )
 
 _PHASE_COLOURS = {"forward": SKY, "backward": ORANGE, "optimizer": GREEN}
-_MOST_HANDOFFS = 60
-_MOST_LANES = 24
+_MAX_HANDOFFS = 60
+_MAX_LANES = 24
 _MS = 1e-6
 
 Span = tuple[float, float]
@@ -36,14 +35,14 @@ Span = tuple[float, float]
 
 def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
     threads = working_threads(trace)
-    lanes = {thread: lane for lane, thread in enumerate(threads[:_MOST_LANES])}
+    lanes = {thread: lane for lane, thread in enumerate(threads[:_MAX_LANES])}
     ax = ax or bare_axes(10, 0.95 + 0.55 * max(len(lanes), 1), (2.1, 0.55, 0.2, 0.35))
     ends = [*map(end_of, trace.passes), *(p.start_ns + p.duration_ns for p in trace.phases)]
     starts = [*(run.start_ns for run in trace.passes), *(p.start_ns for p in trace.phases)]
     start_ms = min(starts, default=0) * _MS
     length_ms = max(ends, default=0) * _MS - start_ms
     if length_ms <= 0:
-        return say(ax, "This trace has no times.")
+        return show_message(ax, "This trace has no times.")
 
     phases: dict[tuple[str, int], list[Span]] = defaultdict(list)
     for phase in trace.phases:
@@ -62,7 +61,7 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
         )
     key.update(_draw_unseen(ax, trace, lanes))
     handoffs = ((run, handoff) for run in trace.passes for handoff in run.handoffs)
-    for run, handoff in islice(handoffs, _MOST_HANDOFFS):
+    for run, handoff in islice(handoffs, _MAX_HANDOFFS):
         _draw_handoff(ax, run, handoff, lanes)
     stops: dict[str, list[float]] = defaultdict(list)
     for run in trace.passes:
@@ -88,7 +87,7 @@ def draw_timeline(trace: TraceData, ax: Axes | None = None) -> Axes:
 
 
 def _draw_unseen(ax: Axes, trace: TraceData, lanes: dict[Thread, int]) -> dict[str, Artist]:
-    """Or the threads would seem to have been idle there."""
+    """Marks dropped and unrecorded passes, in which the threads would otherwise seem idle."""
     key: dict[str, Artist] = {}
     if spans := [(gap.start_ns * _MS, (gap.end_ns - gap.start_ns) * _MS) for gap in gaps(trace)]:
         key[f"{words.counted(dropped_count(trace), 'pass')} not kept"] = ax.broken_barh(

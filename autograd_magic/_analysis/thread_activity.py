@@ -8,7 +8,7 @@ from operator import itemgetter
 from .._model import Pass, TensorSpec, Thread, TraceData
 from .._model.nodes import device_of
 from .._model.words import counted
-from .columns import tally
+from .counting import tally
 
 
 @dataclass
@@ -17,7 +17,7 @@ class _Work:
     nested_passes: int = 0
     unrecorded_passes: int = 0
     nodes: Counter[str] = field(default_factory=Counter)
-    """By device."""
+    """How many it ran, by device."""
     for_others: int = 0
     phases: set[str] = field(default_factory=set)
 

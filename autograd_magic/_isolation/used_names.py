@@ -11,7 +11,7 @@ _LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_NAME"
 
 
 def mentioned(statements: Sequence[CodeType]) -> set[str]:
-    """Attributes' names included."""
+    """Every name in the code, those of attributes included."""
     return {name for s in statements for code in with_nested(s) for name in code.co_names}
 
 
