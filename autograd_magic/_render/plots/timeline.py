@@ -22,6 +22,7 @@ from .canvas import (
     SKY,
     bare_axes,
     legend_above,
+    show_message,
     tidy,
 )
 
