@@ -6,7 +6,6 @@ Anything that imports torch or matplotlib is imported when a magic first runs.
 import os
 import sys
 import traceback
-from argparse import Namespace
 from collections.abc import Callable
 from functools import cached_property
 from inspect import cleandoc
@@ -23,16 +22,15 @@ from IPython.core.magic import (
     no_var_expand,
 )
 from IPython.display import display
-from traitlets import Bool, List, Unicode, validate
+from traitlets import validate
 
+from ._api.options import CellOptions, NoOptions, ThreadListOptions, known_kinds
 from ._crashes.postmortem import UNREAD_NOTE, Postmortem
 from ._crashes.store import Store
 from ._ipython.cell_files import unlisted_cells
 from ._ipython.cells import is_inside_cell
-from ._ipython.choices import Choices
-from ._ipython.options import Options, threads_options, trace_options
+from ._ipython.options import Parser, config_traits
 from ._ipython.runner import CellCode
-from ._model.kinds import checked_kinds
 
 if TYPE_CHECKING:
     from ._api.thread_report import ThreadReporter
@@ -44,12 +42,12 @@ __all__ = ["AutogradMagics"]
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
-_TRACE_OPTIONS = trace_options("%%backward_trace")
-_THREADS_CELL_OPTIONS = trace_options("%%autograd_threads")
-_THREADS_OPTIONS = threads_options()
+_TRACE_OPTIONS = Parser("%%backward_trace", CellOptions)
+_THREADS_CELL_OPTIONS = Parser("%%autograd_threads", CellOptions)
+_THREADS_OPTIONS = Parser("%autograd_threads", ThreadListOptions)
 
 
-def _documented(options: Options) -> Callable[[_Method], _Method]:
+def _documented(options: Parser[Any]) -> Callable[[_Method], _Method]:
     def add_options_to_help(method: _Method) -> _Method:
         method.__doc__ = f"{cleandoc(method.__doc__ or '')}\n\n{options.format_help()}"
         return method
@@ -63,18 +61,7 @@ class AutogradMagics(Magics):
 
     shell: Any
 
-    light = Bool(False, help="Always trace as with --light.").tag(config=True)
-    quiet = Bool(False, help="Always trace as with --quiet.").tag(config=True)
-    mute = List(Unicode(), help="Kinds of finding to leave out always.").tag(config=True)
-    progress = Bool(True, help="Show progress in cells that last over a second.").tag(config=True)
-    undo_copy = Bool(
-        True,
-        help="Copy the gradients that a pass adds to, so that a stop can put them back. Without "
-        "the copy, such a pass runs to its end before it stops.",
-    ).tag(config=True)
-    crash_folder = Unicode(
-        "", help="Where crash records are kept. By default, in the IPython directory."
-    ).tag(config=True)
+    vars().update(config_traits(CellOptions))
 
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
@@ -86,7 +73,7 @@ class AutogradMagics(Magics):
 
     @validate("mute")
     def _check_mute(self, proposal: Any) -> list[str]:
-        return sorted(checked_kinds(proposal["value"]))
+        return sorted(known_kinds(proposal["value"]))
 
     @no_var_expand
     @needs_local_scope
@@ -113,7 +100,7 @@ class AutogradMagics(Magics):
         """
         if cell is not None:
             return self._trace_cell("backward_trace", _TRACE_OPTIONS, line, cell)
-        options, statement = _TRACE_OPTIONS.split(line)
+        options, statement = _TRACE_OPTIONS.split(line, self)
         if not statement:
             raise UsageError("%backward_trace needs a statement, such as `loss.backward()`.")
         return self._trace(lambda: CellCode.of_statement(self.shell, statement), options, local_ns)
@@ -130,7 +117,7 @@ class AutogradMagics(Magics):
             return self._trace_cell(
                 "autograd_threads", _THREADS_CELL_OPTIONS, line, cell, "timeline"
             )
-        options = _THREADS_OPTIONS.parse_line(line)
+        options = _THREADS_OPTIONS.parse_line(line, self)
         report = self._threads.report()
         if options.output:
             self.shell.user_ns[options.output] = report
@@ -165,23 +152,23 @@ class AutogradMagics(Magics):
     @line_magic
     def autograd_postmortem(self, line: str) -> None:
         """Show where the last kernel that died in a traced or guarded cell was."""
-        Options("%autograd_postmortem").parse_line(line)
+        Parser("%autograd_postmortem", NoOptions).parse_line(line, self)
         display(Postmortem(self._crash_records()))
 
     def _trace_cell(
-        self, magic: str, parser: Options, line: str, cell: str, view: str | None = None
+        self, magic: str, parser: Parser[CellOptions], line: str, cell: str, view: str | None = None
     ) -> object:
         heading = f"%%{magic} {line}".strip()
         return self._trace(
             lambda: CellCode.of_cell(self.shell, self._typed_cell, heading, cell),
-            parser.parse_line(line),
+            parser.parse_line(line, self),
             view=view,
         )
 
     def _trace(
         self,
         compile_code: Callable[[], CellCode],
-        options: Namespace,
+        options: CellOptions,
         local_ns: dict[str, Any] | None = None,
         view: str | None = None,
     ) -> object:
@@ -190,35 +177,27 @@ class AutogradMagics(Magics):
 
         if is_inside_cell():
             trim_tracebacks(self.shell)
-        code, choices, outcome = compile_code(), self._choices(options), Outcome()
-        is_quiet = options.quiet or self.quiet
+        code, outcome = compile_code(), Outcome()
         try:
             if options.isolate:
                 from ._isolation.parent import run_isolated
 
-                return run_isolated(self.shell, code, choices, outcome, local_ns)
-            records, progress = self._crash_records(), None if is_quiet else self._progress()
+                return run_isolated(self.shell, code, options, outcome, local_ns)
+            records, progress = self._crash_records(), None if options.quiet else self._progress()
             return run_traced(
-                self.shell, code, choices, records, outcome, progress=progress, local_ns=local_ns
+                self.shell, code, options, records, outcome, progress=progress, local_ns=local_ns
             )
         finally:
             if outcome.trace is not None:
                 self._keep(outcome.trace, options)
                 self._warn_once(outcome.unrecorded)
-                if not is_quiet:
+                if not options.quiet:
                     _show(outcome.trace, view, options.widget)
 
-    def _choices(self, options: Namespace) -> Choices:
-        return Choices(
-            light=options.light or self.light,
-            timeout=options.timeout,
-            same_thread=options.same_thread,
-            break_at=options.break_at,
-            mute=(*self.mute, *(options.mute or ())),
-            undo_copy=self.undo_copy,
-        )
+    def _defaults(self) -> CellOptions:
+        return _TRACE_OPTIONS.parse_line("", self)
 
-    def _keep(self, trace: "Trace", options: Namespace) -> None:
+    def _keep(self, trace: "Trace", options: CellOptions) -> None:
         if options.output:
             self.shell.user_ns[options.output] = trace
         self._threads.note(trace)
@@ -236,13 +215,14 @@ class AutogradMagics(Magics):
     def _progress(self) -> Any:
         from ._ipython.live_widgets import progress_display
 
-        return progress_display(self.shell) if self.progress else None
+        return progress_display(self.shell) if self._defaults().progress else None
 
     def _crash_records(self) -> Store:
         variables = self.shell.user_ns
         notebook = variables.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
         default = Path(self.shell.ipython_dir) / "autograd_magic" / "crashes"
-        folder = Path(self.crash_folder).expanduser() if self.crash_folder else default
+        chosen = self._defaults().crash_folder
+        folder = Path(chosen).expanduser() if chosen else default
         return Store(folder, str(notebook or f"a notebook in {self._first_folder}"))
 
     @cached_property
@@ -257,13 +237,14 @@ class AutogradMagics(Magics):
 
     def _new_guarded_cells(self) -> "GuardedCells":
         from ._ipython.guarded_cells import GuardedCells
-        from ._stop.guard import GuardSettings
+        from ._stop.guard import Guard
 
-        def settings() -> GuardSettings:
-            return GuardSettings(None, self.undo_copy, is_implicit=True, progress=self._progress())
+        def new_guard() -> Guard:
+            undo_copy = self._defaults().undo_copy
+            return Guard(undo_copy=undo_copy, is_implicit=True, progress=self._progress())
 
-        settings()  # Imports what it needs now, rather than during the next cell.
-        return GuardedCells(self.shell, settings, self._crash_records, self._warn_once)
+        new_guard()  # Imports what it needs now, rather than during the next cell.
+        return GuardedCells(self.shell, new_guard, self._crash_records, self._warn_once)
 
     def _cell_begins(self, info: Any) -> None:
         if not is_inside_cell():  # %%capture runs its body as a cell of its own.

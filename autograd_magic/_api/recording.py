@@ -1,21 +1,28 @@
 """`am.record()`: tracing without IPython."""
 
+import functools
+import inspect
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
+from typing import ParamSpec
 
 from .._debug.bridge import DebuggerBridge
 from .._debug.same_thread import SameThread
 from .._ipython.cells import find_cell
-from .._model.kinds import checked_kinds
 from .._probes.collector import Collector
 from .._rules.gil import gil_finding
-from .._runtime.session import Listener, Session
-from .._stop.guard import Guard, GuardSettings
+from .._runtime.scope import Scope
+from .._runtime.session import Plugin, Session
+from .._stop.guard import Guard
+from .._stop.status import ProgressDisplay
 from .._torch import tracebacks
 from .._torch.faults import report_errors
+from .options import RecordOptions, declared
 from .trace import Trace
 from .tracer import Tracer
+
+Arguments = ParamSpec("Arguments")
 
 
 class Recording:
@@ -23,17 +30,22 @@ class Recording:
 
     def __init__(
         self,
-        settings: GuardSettings,
+        options: RecordOptions,
+        plugins: Sequence[Plugin] = (),
         *,
-        light: bool,
-        same_thread: bool,
-        mute: Iterable[str],
-        listeners: Sequence[Listener],
+        progress: ProgressDisplay | None = None,
+        main_file: str | None = None,
     ) -> None:
-        self._settings, self._mute = settings, checked_kinds(mute)
-        self._listeners = [*listeners, *([SameThread()] if same_thread else [])]
-        self._trace = Trace(light=bool(light))
-        self._guard: Guard | None = None
+        self._trace = Trace(light=bool(options.light))
+        self._mute = frozenset(options.mute)
+        self._guard: Guard | None = Guard(
+            timeout=options.timeout,
+            undo_copy=options.undo_copy,
+            progress=progress,
+            main_file=main_file,
+        )
+        self._plugins = [*plugins, *([SameThread()] if options.same_thread else [])]
+        self._scope = Scope(())
         self._running: tuple[Session, Tracer] | None = None
         self._error: BaseException | None = None
         self._has_begun = self._has_ended = False
@@ -46,14 +58,19 @@ class Recording:
         return self._trace
 
     def __enter__(self) -> "Recording":
-        if self._has_begun:
+        guard, frame = self._guard, sys._getframe(1)
+        if self._has_begun or guard is None:
             raise RuntimeError("A recording runs once. Call am.record() again for a new one.")
         self._has_begun = True
         tracer = Tracer(self._trace, self._mute)
-        guard = self._guard = Guard(self._settings, [*self._listeners, tracer])
+        self._scope = Scope([guard, *self._plugins, tracer])
         try:
-            self._running = guard.open(sys._getframe(1), find_cell, self._finish), tracer
-            self._trace.main_file = guard.main_file
+            session = self._scope.open(frame, find_cell, self._finish)
+            self._running = session, tracer
+            start = session.sources.innermost(frame)
+            self._trace.main_file = guard.main_file = guard.main_file or (
+                start.file if start else None
+            )
         except BaseException:
             self._release()
             raise
@@ -63,16 +80,17 @@ class Recording:
         try:
             assert self._guard is not None
             self._error = self._guard.outcome(error)
-            self._guard.close(self._error)
+            self._scope.close()
+            self._guard.raise_waiting_stop(self._error)
             if self._error is not None and self._error is not error:
                 raise self._error from None
         finally:
             self._release()
 
     def _release(self) -> None:
-        if self._guard is not None:
-            self._guard.release()
-        self._guard, self._running, self._error, self._listeners = None, None, None, []
+        self._scope.close()
+        self._guard, self._running, self._error = None, None, None
+        self._plugins, self._scope = [], Scope(())
 
     def _collector(self) -> Collector | None:
         return self._running[1].collector if self._running else None
@@ -92,24 +110,27 @@ class Recording:
                     self._trace.findings.insert(0, finding)
 
 
-def record(
-    *,
-    light: bool = False,
-    timeout: float | None = None,
-    same_thread: bool = False,
-    mute: Iterable[str] = (),
-    undo_copy: bool = True,
-) -> Recording:
-    """Records every backward pass in a `with` block, on any thread, and makes it safe to stop.
+def _taking(
+    options: Callable[Arguments, RecordOptions],
+) -> Callable[[Callable[[RecordOptions], Recording]], Callable[Arguments, Recording]]:
+    """Gives a function the options' fields as its arguments: in its type, signature and help."""
 
-    light: read no tensor's values, so there are no gradient norms and no saved memory.
-    timeout: stop safely after this many seconds, with a `TimeoutError`.
-    same_thread: keep device nodes on the calling thread.
-    mute: kinds of finding to leave out.
-    undo_copy: copy gradients that a pass adds to, so that a stop can put them back. Without the
-        copy, such a pass runs to its end.
-    """
-    settings = GuardSettings(timeout=timeout, undo_copy=undo_copy)
-    return Recording(
-        settings, light=light, same_thread=same_thread, mute=mute, listeners=[DebuggerBridge()]
-    )
+    def decorate(function: Callable[[RecordOptions], Recording]) -> Callable[Arguments, Recording]:
+        @functools.wraps(function)
+        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Recording:
+            signature.bind(*args, **kwargs)  # So that an error does not name the options' class.
+            return function(options(*args, **kwargs))
+
+        signature = inspect.signature(options).replace(return_annotation=Recording)
+        lines = [f"{name}: {option.help}" for name, option in declared(RecordOptions).items()]
+        call.__doc__ = "\n".join([function.__doc__ or "", "", *lines])
+        vars(call)["__signature__"] = signature
+        return call
+
+    return decorate
+
+
+@_taking(RecordOptions)
+def record(options: RecordOptions) -> Recording:
+    """Records every backward pass in a `with` block, on any thread, and makes it safe to stop."""
+    return Recording(options, [DebuggerBridge()])

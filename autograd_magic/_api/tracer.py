@@ -11,7 +11,7 @@ from .._probes.pass_recorder import CallRecorder, PassRecorder, describe_error
 from .._process.identity import this_thread
 from .._runtime.described import DescribedPass
 from .._runtime.environment import environment
-from .._runtime.session import Listener, Session
+from .._runtime.session import Plugin, Session
 from .._runtime.sources import Sources
 from .._torch import private
 from .._torch.faults import report_errors
@@ -24,8 +24,8 @@ MAX_NODES = 1_500_000
 _MAX_NOTICES = 20
 
 
-class Tracer(Listener):
-    nearness = 100  # So that no other watcher's work falls inside a node's time.
+class Tracer(Plugin):
+    name = "recorder"
 
     def __init__(self, trace: TraceData, mute: frozenset[str]) -> None:
         self._mute = mute

@@ -11,7 +11,7 @@ from .._model.records import Cell, PhaseKind
 from .._process.identity import this_thread
 from .._runtime.described import DescribedPass
 from .._runtime.environment import environment
-from .._runtime.session import Listener, Session
+from .._runtime.session import Plugin, Session
 from .._torch.live_pass import Gradients, PassWatcher
 from . import layout
 from .store import Store
@@ -22,8 +22,8 @@ _NODE_AFTER_STATE = layout.NODE_AT - layout.STATE_AT
 _pack_state = layout.STATE.pack_into
 
 
-class CrashWatch(Listener):
-    nearness = 50
+class CrashWatch(Plugin):
+    name = "crash record"
     _is_taken = False
 
     def __init__(self, records: Store, cell: Cell | None) -> None:

@@ -13,7 +13,7 @@ from .._model.text import legible_message
 from .._model.words import place
 from .._probes.collector import Collector
 from .._runtime.described import DescribedPass
-from .._runtime.session import Listener, Session
+from .._runtime.session import Plugin, Session
 from .._stop.guard import Guard
 from .._stop.guarded_pass import running
 from .._torch.live_pass import Gradients, LivePass, PassWatcher
@@ -39,8 +39,8 @@ def _tails(path: str) -> list[str]:
     return [".".join(parts[start:]) for start in range(len(parts))]
 
 
-class BreakAt(Listener):
-    nearness = 60  # Outside the recorder, so that the pause is in no node's time.
+class BreakAt(Plugin):
+    name = "break at"
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from threading import get_native_id
 from typing import Any
 
@@ -15,10 +16,10 @@ from .._process.debuggers import (
 )
 from .._process.identity import python_threads
 from .._runtime.described import DescribedPass
-from .._runtime.session import Listener, Session
+from .._runtime.session import Plugin, Session
 from .._torch import device_threads
 from .._torch.live_pass import Gradients, LivePass, PassWatcher
-from .._torch.patches import Patches
+from .._torch.patches import Patch, Patches
 
 NewDebugger = Callable[[], Any]
 
@@ -88,29 +89,40 @@ class _BridgedPass(PassWatcher):
             device_threads.visit(self._devices, self.handover.end)
 
 
-class DebuggerBridge(Listener):
-    nearness = -20
+_with_prompts: list[NewDebugger] = []
+"""Those of the bridges that are open and can start a debugger."""
+
+
+def _take_over_breakpoint(session: Session, patches: Patches) -> None:
+    usual = sys.breakpointhook
+
+    def on_breakpoint(*args: Any, **kwargs: Any) -> None:
+        if not _with_prompts:
+            usual(*args, **kwargs)
+        elif os.environ.get("PYTHONBREAKPOINT") != "0":
+            _with_prompts[-1]().set_trace(sys._getframe(1))
+
+    patches.set(Patch.BREAKPOINT, on_breakpoint)
+
+
+class DebuggerBridge(Plugin):
+    name = "debugger"
 
     def __init__(self, new_debugger: NewDebugger | None = None) -> None:
-        self._new_debugger = new_debugger
+        self._new_debugger = new_debugger and partial(new_debugger)  # This bridge's own object.
         self._passes: dict[LivePass, _BridgedPass] = {}
-        self._patches = Patches()
 
     def joined(self, session: Session) -> None:
         """In ipykernel debugpy owns `breakpoint()`, which then does nothing without a client."""
-        new_debugger = self._new_debugger
         owner = getattr(sys.breakpointhook, "__module__", None) or ""
-        if new_debugger is None or attached_pydevd() or not owner.startswith(("debugpy", "pydevd")):
-            return
-
-        def on_breakpoint(*args: Any, **kwargs: Any) -> None:
-            if os.environ.get("PYTHONBREAKPOINT") != "0":
-                new_debugger().set_trace(sys._getframe(1))
-
-        self._patches.set(sys, "breakpointhook", on_breakpoint)
+        is_idle = owner.startswith(("debugpy", "pydevd", __name__)) and not attached_pydevd()
+        if self._new_debugger is not None and is_idle:
+            _with_prompts.append(self._new_debugger)
+            session.patch_once(_take_over_breakpoint)
 
     def leaving(self, session: Session) -> None:
-        self._patches.undo()
+        if self._new_debugger in _with_prompts:
+            _with_prompts.remove(self._new_debugger)
 
     def watch(self, described: DescribedPass) -> list[PassWatcher]:
         parent = self._passes.get(described.live.parent) if described.live.parent else None

@@ -3,7 +3,7 @@
 import torch
 
 from .._runtime.described import DescribedPass
-from .._runtime.session import Listener
+from .._runtime.session import Plugin
 from .._torch.live_pass import PassWatcher
 
 
@@ -16,8 +16,8 @@ class _WithoutEngineThreads(PassWatcher):
         self._setting.__exit__(None, None, None)
 
 
-class SameThread(Listener):
-    nearness = -10
+class SameThread(Plugin):
+    name = "same thread"
 
     def watch(self, described: DescribedPass) -> list[PassWatcher]:
         return [_WithoutEngineThreads()]

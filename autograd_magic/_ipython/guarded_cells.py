@@ -8,7 +8,8 @@ from .._crashes.store import Store
 from .._crashes.watch import CrashWatch
 from .._debug.bridge import DebuggerBridge
 from .._model.records import Cell
-from .._stop.guard import Guard, GuardSettings
+from .._runtime.scope import Scope
+from .._stop.guard import Guard
 from .cells import find_cell
 from .error_display import trim_tracebacks
 
@@ -20,12 +21,12 @@ class GuardedCells:
     def __init__(
         self,
         shell: Any,
-        settings: Callable[[], GuardSettings],
+        new_guard: Callable[[], Guard],
         records: Callable[[], Store],
         warn: Callable[[str | None], None],
     ) -> None:
-        self._shell, self._settings, self._records, self._warn = shell, settings, records, warn
-        self._guard: Guard | None = None
+        self._shell, self._new_guard, self._records, self._warn = shell, new_guard, records, warn
+        self._open: tuple[Guard, Scope] | None = None
         self.is_on = False
 
     def cell_begins(self, info: Any) -> None:
@@ -38,12 +39,11 @@ class GuardedCells:
         python = getattr(info, "transformed_cell", None) or shell.transform_cell(info.raw_cell)
         cell = Cell(shell.compile.get_code_name(info.raw_cell, python, number), number, "")
         crash_watch = CrashWatch(self._records(), cell)
-        guard = Guard(
-            self._settings(), [crash_watch, DebuggerBridge(shell.InteractiveTB.debugger_cls)]
-        )
+        guard, bridge = self._new_guard(), DebuggerBridge(shell.InteractiveTB.debugger_cls)
         guard.main_file = cell.file
-        self._guard = guard
-        guard.open(sys._getframe(), find_cell)
+        scope = Scope([guard, crash_watch, bridge])
+        self._open = guard, scope
+        scope.open(sys._getframe(), find_cell)
         self._warn(crash_watch.problem)
         trim_tracebacks(shell)
 
@@ -57,9 +57,11 @@ class GuardedCells:
                 result.error_in_exec = late
 
     def close(self, error: BaseException | None = None) -> None:
-        if (guard := self._guard) is not None:
+        if self._open is not None:
+            guard, scope = self._open
             try:
-                guard.close(error)
+                scope.close()
+                guard.raise_waiting_stop(error)
             finally:
-                guard.release()
-                self._guard = None
+                scope.close()
+                self._open = None

@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from .._api.options import CellOptions
 from .._api.recording import Recording
 from .._api.trace import Trace
 from .._crashes.store import Store
@@ -12,10 +13,8 @@ from .._crashes.watch import CrashWatch
 from .._debug.break_at import BreakAt
 from .._debug.bridge import DebuggerBridge
 from .._probes.collector import Collector
-from .._runtime.session import Listener
-from .._stop.guard import GuardSettings
+from .._runtime.session import Plugin
 from .._stop.status import ProgressDisplay
-from .choices import Choices
 from .runner import CellCode
 
 
@@ -31,29 +30,26 @@ class Outcome:
 def run_traced(
     shell: Any,
     code: CellCode,
-    choices: Choices,
+    options: CellOptions,
     records: Store,
     outcome: Outcome,
     *,
     progress: ProgressDisplay | None = None,
     local_ns: dict[str, Any] | None = None,
-    listeners: Sequence[Listener] = (),
+    plugins: Sequence[Plugin] = (),
 ) -> object:
     crash_watch = CrashWatch(records, code.cell)
     breaks = []
-    if choices.break_at:
-        breaks = [_break_at(choices.break_at, code, lambda: recording._collector())]
+    if options.break_at:
+        breaks = [_break_at(options.break_at, code, lambda: recording._collector())]
+    if options.break_at == "nan":
+        options = replace(options, light=False)  # It has to read every value.
+    bridge = DebuggerBridge(shell.InteractiveTB.debugger_cls)
     recording: Recording = Recording(
-        GuardSettings(choices.timeout, choices.undo_copy, False, progress, code.cell.file),
-        light=choices.light and choices.break_at != "nan",  # Which has to read every value.
-        same_thread=choices.same_thread,
-        mute=choices.mute,
-        listeners=[
-            crash_watch,
-            DebuggerBridge(shell.InteractiveTB.debugger_cls),
-            *breaks,
-            *listeners,
-        ],
+        options,
+        [crash_watch, bridge, *breaks, *plugins],
+        progress=progress,
+        main_file=code.cell.file,
     )
     try:
         return code.run(recording, local_ns)

@@ -22,7 +22,7 @@ from .._model import Pass, TraceData
 from .._model.files import to_json
 from .._process.identity import this_thread
 from .._runtime.described import DescribedPass
-from .._runtime.session import Listener
+from .._runtime.session import Plugin
 from .._torch import tracebacks
 from .._torch.live_pass import PassWatcher
 from . import exchange
@@ -40,8 +40,10 @@ class _Discard(PassWatcher):
         self._path.unlink(missing_ok=True)
 
 
-class _GraphKeeper(Listener):
+class _GraphKeeper(Plugin):
     """Keeps each running pass's graph on disk, for the trace of a crash. Numbered as the record."""
+
+    name = "isolated graphs"
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self._numbers = folder, itertools.count(1)
@@ -106,10 +108,10 @@ def _run(folder: Folder, job: Job, shell: Any, outcome: Outcome) -> object:
     load_variables(folder.variables)
     code = CellCode(shell, job.cell, job.cell.file, job.source)
     folder.started.touch()
-    choices = replace(job.choices, timeout=None)  # The parent keeps the time.
+    options = replace(job.options, timeout=None)  # The parent keeps the time.
     records = Store(folder.records, "")
     with shell.builtin_trap:
-        return run_traced(shell, code, choices, records, outcome, listeners=[_GraphKeeper(folder)])
+        return run_traced(shell, code, options, records, outcome, plugins=[_GraphKeeper(folder)])
 
 
 def main(path: str) -> None:

@@ -47,7 +47,7 @@ class CrashedTrace:
     def trace(self, status: Status, error: str) -> Trace:
         environment = self._crash.header.get("environment", {})
         trace = Trace(environment=environment, error=error, main_file=self._job.cell.file)
-        trace.light = self._job.choices.light
+        trace.light = self._job.options.light
         trace.passes = [self._pass(last, status, error) for last in self._suspects]
         callers = [run.thread for run in trace.passes]
         trace.threads = list(dict.fromkeys([*(t.thread for t in self._crash.threads), *callers]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._ipython.choices import Choices
+from .._api.options import CellOptions
 from .._model.records import Cell
 
 Bundle = tuple[dict[str, Any], dict[str, Any]]
@@ -16,7 +16,7 @@ Bundle = tuple[dict[str, Any], dict[str, Any]]
 class Job:
     cell: Cell
     source: str
-    choices: Choices
+    options: CellOptions
     earlier_cells: dict[str, tuple[Cell, list[str]]]
     """By file name, each with the lines that Python compiled."""
     has_simulated_devices: bool

@@ -11,9 +11,9 @@ from typing import Any
 
 from IPython.display import display
 
+from .._api.options import CellOptions
 from .._api.trace import load
 from .._ipython.cells import all_cells
-from .._ipython.choices import Choices
 from .._ipython.runner import CellCode
 from .._ipython.traced_cell import Outcome
 from .._model.words import timeout_error
@@ -72,30 +72,34 @@ def _crashed(folder: Folder, job: Job, outcome: Outcome, status: int) -> BaseExc
     remains = CrashedTrace(folder, job)
     finding = remains.finding(status)
     outcome.trace = remains.trace("crashed", finding.message)
-    if finding.kind not in job.choices.mute:
+    if finding.kind not in job.options.mute:
         outcome.trace.findings.append(finding)
     return ChildProcessError(f"{finding.message} {_UNCHANGED}")
 
 
 def run_isolated(
-    shell: Any, code: CellCode, choices: Choices, outcome: Outcome, local_ns: dict[str, Any] | None
+    shell: Any,
+    code: CellCode,
+    options: CellOptions,
+    outcome: Outcome,
+    local_ns: dict[str, Any] | None,
 ) -> object:
     simulator = sys.modules.get("autograd_magic._torch.simulated")
     has_simulated_devices = bool(simulator and simulator.is_installed())
     job = Job(
-        code.cell, code.source, choices, all_cells(shell), has_simulated_devices, shell.colors
+        code.cell, code.source, options, all_cells(shell), has_simulated_devices, shell.colors
     )
     with tempfile.TemporaryDirectory(prefix="autograd_magic-") as name:
         folder = Folder(Path(name))
         save_variables(folder.variables, code.statements, shell.user_global_ns, local_ns or {})
         exchange.write(folder.job, job)
         try:
-            status = _wait(folder, choices.timeout)
+            status = _wait(folder, options.timeout)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(_killed(folder, job, outcome)) from None
         if not folder.result.exists():
             if status is None:
-                raise timeout_error(choices.timeout or 0, _killed(folder, job, outcome))
+                raise timeout_error(options.timeout or 0, _killed(folder, job, outcome))
             raise _crashed(folder, job, outcome, status)
         result: Result = exchange.read(folder.result)
         outcome.trace = load(folder.trace) if folder.trace.exists() else None

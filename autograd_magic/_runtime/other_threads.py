@@ -13,7 +13,7 @@ from typing import Any
 
 from .._torch.live_pass import is_inside_engine
 from .._torch.modes import QuietMode
-from .._torch.patches import Patches
+from .._torch.patches import Patch, Patches
 from .sources import Sources
 
 
@@ -89,10 +89,10 @@ class OtherThreads:
                 stay.mode.install(stay.paused_at)
                 stay.paused_at = None
 
-        patches.set(threads, "_set_native_id", on_start)
-        patches.set(pools._WorkItem, "run", on_task)
-        patches.set(conditions, "_release_save", on_sleep)
-        patches.set(conditions, "_acquire_restore", on_wake)
+        patches.set(Patch.THREAD_START, on_start)
+        patches.set(Patch.POOL_TASKS, on_task)
+        patches.set(Patch.THREAD_SLEEP, on_sleep)
+        patches.set(Patch.THREAD_WAKE, on_wake)
 
     def _current_stay(self) -> _Stay | None:
         stay: _Stay | None = getattr(_this_thread, "stay", None)

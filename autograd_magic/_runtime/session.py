@@ -19,6 +19,7 @@ from .._torch.native_passes import NativePassTrap
 from .._torch.patches import Patches
 from .._torch.proxy import EngineProxy
 from .._torch.tensors import Specs
+from .._torch.undo_stack import UndoStack
 from .described import DescribedPass
 from .in_backward import InBackwardWatcher
 from .names import Names
@@ -30,12 +31,29 @@ from .phases import PhaseClock
 from .sites import NOWHERE, Sites
 from .sources import FindCell, Sources
 
+ORDER = (
+    "debugger",
+    "same thread",
+    "guard",  # Before all that note a node, since it may stop the pass ahead of that node.
+    "isolated graphs",
+    "crash record",
+    "break at",  # Outside the recorder, so that a pause is in no node's time.
+    "recorder",  # Last, so that no other plugin's work is in a node's time.
+)
+"""The plugins by name, from the outermost to the nearest to each node."""
 
-class Listener:
-    """Something that follows every pass and phase while it is part of the session."""
 
-    nearness = 0
-    """Watchers of listeners with a higher value run nearer to each node."""
+class Plugin:
+    """The one way to extend the session. A `Scope` brings it in and takes it out."""
+
+    name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if cls.name not in ORDER:
+            raise TypeError(f"The plugin {cls.name!r} has no place in ORDER.")
+
+    def prepare(self, exits: UndoStack) -> None:
+        """Runs before any plugin of its scope joins. `exits` is undone after all have left."""
 
     def joined(self, session: "Session") -> None:
         pass
@@ -57,6 +75,9 @@ class Listener:
     def notice(self, message: str) -> None:
         pass
 
+    def forked(self) -> None:
+        """Runs in a forked child, where the session is over and no lock may be taken."""
+
 
 class _NamesKeeper(PassWatcher):
     """Nested passes reuse the names found for the outermost."""
@@ -73,7 +94,7 @@ class _NamesKeeper(PassWatcher):
 
 @dataclass(eq=False)
 class _Stay:
-    """An observer that we put on a thread, until the last listener that relies on it has left."""
+    """An observer that we put on a thread, until the last plugin that relies on it has left."""
 
     observer: ThreadObserver
     is_new: bool
@@ -97,16 +118,16 @@ class Session:
         self._other_threads = OtherThreads(self._is_observed, self.observer, self.sources)
         self._local = threading.local()
         self._clocks: set[PhaseClock] = set()
-        self._stays: dict[Listener, _Stay] = {}
-        self._members: list[Listener] = []
-        self._listeners: list[Listener] = []
+        self._stays: dict[Plugin, _Stay] = {}
+        self._members: list[Plugin] = []
+        self._plugins: list[Plugin] = []
         """The members that are ready to be told of passes. Replaced whole, never changed."""
         self._lacks = private.notices()
-        """Notices of what could not be installed, for each listener that joins."""
+        """Notices of what could not be installed, for each plugin that joins."""
         self._names: dict[LivePass, Names] = {}
 
     @classmethod
-    def join(cls, listener: Listener, frame: FrameType, find_cell: FindCell) -> "Session":
+    def join(cls, plugin: Plugin, frame: FrameType, find_cell: FindCell) -> "Session":
         """Starts following this thread and the engine. `frame` runs the code to be followed.
 
         `leave` must follow, also if this raises.
@@ -115,53 +136,53 @@ class Session:
             if (session := cls._current) is None:
                 session = cls._current = cls(frame, find_cell)
                 session._install()
-            session._observe_for(listener)
+            session._observe_for(plugin)
             for message in session._lacks:
-                listener.notice(message)
-            session._members.append(listener)
-            with report_errors(listener.notice, "the start of the recording"):
-                listener.joined(session)
+                plugin.notice(message)
+            session._members.append(plugin)
+            with report_errors(plugin.notice, "the start of the recording"):
+                plugin.joined(session)
             # Last, since another thread's pass may call on it at once.
-            session._listeners = sorted(session._members, key=lambda member: member.nearness)
+            session._plugins = sorted(session._members, key=lambda one: ORDER.index(one.name))
             return session
 
     @classmethod
-    def leave(cls, listener: Listener) -> None:
+    def leave(cls, plugin: Plugin) -> None:
         """Safe to repeat, if a signal's handler cuts it short."""
         with cls._lock:
             if (session := cls._current) is not None:
-                session._dismiss(listener)
+                session._dismiss(plugin)
                 if not session._members:
                     session._close()
 
-    def _dismiss(self, listener: Listener) -> None:
+    def _dismiss(self, plugin: Plugin) -> None:
         for clock in list(self._clocks):
             clock.close_forward()
-        self._listeners = [other for other in self._listeners if other is not listener]
-        if listener in self._members:
-            with report_errors(listener.notice, "the end of the recording"):
-                listener.leaving(self)
-            self._members.remove(listener)
-        self._stop_observing_for(listener)
+        self._plugins = [other for other in self._plugins if other is not plugin]
+        if plugin in self._members:
+            with report_errors(plugin.notice, "the end of the recording"):
+                plugin.leaving(self)
+            self._members.remove(plugin)
+        self._stop_observing_for(plugin)
 
-    def _observe_for(self, listener: Listener) -> None:
+    def _observe_for(self, plugin: Plugin) -> None:
         is_new = not self._is_observed()
         observer = self.observer()
         if not observer.is_on():
-            self._stays[listener] = _Stay(observer, is_new)
+            self._stays[plugin] = _Stay(observer, is_new)
             observer.install()
         elif shared := [stay for stay in self._stays.values() if stay.observer is observer]:
-            self._stays[listener] = shared[-1]
+            self._stays[plugin] = shared[-1]
         observer.clock.close_forward()
 
-    def _stop_observing_for(self, listener: Listener) -> None:
-        stay = self._stays.get(listener)
+    def _stop_observing_for(self, plugin: Plugin) -> None:
+        stay = self._stays.get(plugin)
         if stay is not None and list(self._stays.values()).count(stay) == 1:
             stay.observer.remove()
             if stay.is_new and getattr(self._local, "observer", None) is stay.observer:
                 self._clocks.discard(stay.observer.clock)
                 self._local.observer = None
-        self._stays.pop(listener, None)
+        self._stays.pop(plugin, None)
 
     def _install(self) -> None:
         patches = self._patches
@@ -179,7 +200,7 @@ class Session:
             self._other_threads.install(patches)
 
     def patch_once(self, install: Callable[["Session", Patches], None]) -> None:
-        """For a listener that is joining. What it installs stays until the last one has left."""
+        """For a plugin that is joining. What it installs stays until the last one has left."""
         if install not in self._installed:
             install(self, self._patches)
             self._installed.add(install)
@@ -199,9 +220,11 @@ class Session:
     def _close_in_forked_child(cls) -> None:
         """A DataLoader's worker inherits our patches, with nobody to read what they record."""
         cls._lock = threading.RLock()
-        if cls._current is not None:
-            cls._current._members, cls._current._listeners = [], []
-            cls._current._close()
+        if (session := cls._current) is not None:
+            members, session._members, session._plugins = session._members, [], []
+            session._close()
+            for plugin in members:
+                plugin.forked()
 
     def _is_observed(self) -> bool:
         return getattr(self._local, "observer", None) is not None
@@ -230,9 +253,9 @@ class Session:
         names = inherited or Names(self._sites, self.sources, frame)
         described = DescribedPass(live, location, sites, names, self._specs, self.notice, frame)
         watchers.append(InBackwardWatcher(described, self.observer))
-        for listener in self._listeners:
+        for plugin in self._plugins:
             with report_errors(self.notice, "a pass"):
-                watchers += listener.watch(described)
+                watchers += plugin.watch(described)
         described.caller = None
         watchers.append(_NamesKeeper(self._names, live, names))
 
@@ -261,18 +284,18 @@ class Session:
             session.notice(message)
 
     def notice(self, message: str) -> None:
-        for listener in self._listeners:
-            listener.notice(message)
+        for plugin in self._plugins:
+            plugin.notice(message)
 
     def phase_changed(self, kind: PhaseKind | None) -> None:
-        for listener in self._listeners:
-            listener.phase_changed(kind)
+        for plugin in self._plugins:
+            plugin.phase_changed(kind)
 
     def phase_ended(
         self, kind: PhaseKind, native_id: int, start_ns: int, end_ns: int, label: str | None
     ) -> None:
-        for listener in self._listeners:
-            listener.phase_ended(kind, native_id, start_ns, end_ns, label)
+        for plugin in self._plugins:
+            plugin.phase_ended(kind, native_id, start_ns, end_ns, label)
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,14 +1,11 @@
 """Makes a stretch of the user's code safe to stop. Recordings and guarded cells each have one."""
 
 import math
-import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
-from types import FrameType
 from typing import ClassVar
 
 from torch import Tensor
@@ -18,13 +15,13 @@ from .._model.words import timeout_error
 from .._process.identity import listed_threads
 from .._process.interpreter import thread_idents
 from .._runtime.described import DescribedPass
-from .._runtime.session import Listener, Session
-from .._runtime.sources import FindCell
+from .._runtime.session import Plugin, Session
 from .._torch.faults import report_errors
 from .._torch.gradients import RetainingTensors
 from .._torch.live_pass import PassWatcher
 from .._torch.native_libraries import native_caller_is_loaded
 from .._torch.patches import Patches
+from .._torch.undo_stack import UndoStack
 from . import requests, status
 from .guarded_pass import GuardContext, GuardedPass, running
 from .interrupts import Interrupts, Subscriber, keyboard_interrupt
@@ -41,85 +38,69 @@ _PROGRESS_AFTER_SECONDS = 1.0
 _TIMEOUT_AGAIN_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
-class GuardSettings:
-    timeout: float | None = None
-    undo_copy: bool = True
-    is_implicit: bool = False
-    """For a cell that is guarded only because all are, and may have nothing to do with torch."""
-    progress: status.ProgressDisplay | None = None
-    main_file: str | None = None
-
-    def __post_init__(self) -> None:
-        seconds = self.timeout
-        is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
-        if seconds is not None and not (is_number and seconds > 0):
-            raise ValueError(f"The timeout must be a positive number of seconds, not {seconds!r}.")
+def _patch_for_stops(session: Session, patches: Patches) -> None:
+    Guard.retaining = RetainingTensors(patches)
+    requests.catch_swallowed_stops(patches, Guard.defer)
+    requests.scalers.watch(patches)
 
 
-class Guard(Listener):
+class Guard(Plugin):
     """Guards can overlap, in any order and on any threads. One watches each pass for them all."""
 
+    name = "guard"
     _open: ClassVar[list["Guard"]] = []
-    _retaining: ClassVar[RetainingTensors]
-    _patches: ClassVar = Patches()
-    _lock: ClassVar = threading.RLock()
+    retaining: ClassVar[RetainingTensors]
 
-    def __init__(self, settings: GuardSettings, companions: Sequence[Listener]) -> None:
-        """`companions` join and leave the session with the guard, safe from interrupts."""
-        self._settings = settings
-        self._progress = settings.progress
-        self._companions = companions
+    def __init__(
+        self,
+        *,
+        timeout: float | None = None,
+        undo_copy: bool = True,
+        is_implicit: bool = False,
+        progress: status.ProgressDisplay | None = None,
+        main_file: str | None = None,
+    ) -> None:
+        """`is_implicit` is for a cell that is guarded only because all are."""
+        self._timeout, self._undo_copy, self._is_implicit = timeout, undo_copy, is_implicit
+        self._progress, self.main_file = progress, main_file
         self._watchdog = Watchdog(self._tick)
-        self._exits = Patches()
         self._requests: list[StopRequest] = []
         self._phase: PhaseKind | None = None
-        self._has_timed_out = False
+        self._has_timed_out = self._has_left = False
         self._overdue_account: str | None = None
         self.passes_begun = 0
-        self.main_file = settings.main_file
 
-    def open(
-        self, frame: FrameType, find_cell: FindCell, last_step: Callable[[], object] = lambda: None
-    ) -> Session:
-        """The caller must see to it that `release` follows, also if this raises.
-
-        `last_step` runs on closing, after the session is left but still safe from interrupts.
-        """
+    def prepare(self, exits: UndoStack) -> None:
         self._target = threading.get_ident()
-        spares = self._settings.is_implicit or self._target != threading.main_thread().ident
+        spares = self._is_implicit or self._target != threading.main_thread().ident
         self._spared = {thread.ident for thread in listed_threads()} if spares else set()
         self._prompts = Prompts()
         self._began = self._last_tick = time.monotonic()
-        self._deadline = self._began + (self._settings.timeout or math.inf)
-        exits, subscriber = self._exits, Subscriber(self._request, self._defer, self._prompts)
+        self._deadline = self._began + (self._timeout or math.inf)
+        subscriber = Subscriber(self._request, self.defer, self._prompts)
         exits.on_undo(self._forget_requests)
         # First in and last out, so that a stop waits for the other steps.
         exits.on_undo(partial(Interrupts.unsubscribe, subscriber))
-        interrupts = Interrupts.subscribe(subscriber)
-        exits.on_undo(last_step)
+        self._interrupts = Interrupts.subscribe(subscriber)
         if self._progress:
             exits.on_undo(self._progress.close)
         exits.on_undo(self._watchdog.stop)
         self._watchdog.start()
-        exits.on_undo(self._resign)
-        self._enlist()
-        for listener in (self, *self._companions):
-            exits.on_undo(partial(Session.leave, listener))
-            session = Session.join(listener, frame, find_cell)
+        exits.on_undo(self._unlist)
+        Guard._open.append(self)
+
+    def joined(self, session: Session) -> None:
+        self._redispatcher = session.observation.redispatcher
+        session.patch_once(_patch_for_stops)
+        interrupts, self._interrupts = self._interrupts, None
         if interrupts and native_caller_is_loaded():
             interrupts.wakeup.arm()  # We may first hear of their pass on a device thread.
-        start = session.sources.innermost(frame)
-        self.main_file = self.main_file or (start.file if start else None)
-        return session
 
-    def release(self) -> None:
-        """Undoes as much of `open` as was done and is not yet undone."""
-        self._exits.undo()
+    def leaving(self, session: Session) -> None:
+        self._has_left = True  # The time that it takes to finish a trace is not the user's.
 
-    def close(self, error: BaseException | None) -> None:
-        """Raises the exception of a stop that has found no safe point before now."""
-        self.release()
+    def raise_waiting_stop(self, error: BaseException | None) -> None:
+        """Once its scope has closed, for a stop that has found no safe point before."""
         is_stopping = isinstance(error, KeyboardInterrupt | TimeoutError)
         for request in self._requests:
             if request.delivered_at is None and not is_stopping:
@@ -132,33 +113,16 @@ class Guard(Listener):
         for request in self._requests:
             requests.forget(request)
 
-    def _enlist(self) -> None:
-        with self._lock:
-            if not Guard._open:
-                Guard._retaining = RetainingTensors(self._patches)
-                requests.catch_swallowed_stops(self._patches, self._defer)
-                requests.scalers.watch(self._patches)
-            Guard._open.append(self)
+    def _unlist(self) -> None:
+        if self in Guard._open:  # Not in a forked child.
+            Guard._open.remove(self)
 
-    def _resign(self) -> None:
-        with self._lock:
-            if self in Guard._open:  # Not in a forked child.
-                Guard._open.remove(self)
-            if not Guard._open:
-                self._patches.undo()
-
-    @classmethod
-    def _close_in_forked_child(cls) -> None:
-        cls._lock = threading.RLock()
-        cls._patches.undo()
-        cls._open.clear()
+    def forked(self) -> None:
+        Guard._open.clear()
         requests.pending.clear()
         running.clear()
         UndoLog.reset_in_forked_child()
         Interrupts.abandon_in_forked_child()
-
-    def joined(self, session: Session) -> None:
-        self._redispatcher = session.observation.redispatcher
 
     def watch(self, described: DescribedPass) -> list[PassWatcher]:
         live = described.live
@@ -170,12 +134,12 @@ class Guard(Listener):
         nearest = ([guard for guard in guards if guard._target == live.caller] or guards)[-1]
         interrupts = Interrupts.current()
         context = GuardContext(
-            may_copy=all(guard._settings.undo_copy for guard in guards),
+            may_copy=all(guard._undo_copy for guard in guards),
             main_file=nearest.main_file,
             wakeup=interrupts.wakeup if interrupts else None,
-            retaining=Guard._retaining,
+            retaining=Guard.retaining,
             hooks_were_registered=partial(self._redispatcher.has_intercepted, Tensor.register_hook),
-            on_deferred=self._defer,
+            on_deferred=self.defer,
         )
         return [GuardedPass(described, context, nearest.passes_begun)]
 
@@ -197,10 +161,10 @@ class Guard(Listener):
             request = requests.undelivered(target) or guard._request(keyboard_interrupt)
             if caller != target:
                 request.others.add(caller)
-                guard._defer(request)
+                guard.defer(request)
 
     @classmethod
-    def _defer(cls, request: StopRequest) -> None:
+    def defer(cls, request: StopRequest) -> None:
         request.needs_nudge = True
         for guard in list(cls._open):
             guard._watchdog.wake()
@@ -213,7 +177,7 @@ class Guard(Listener):
         if is_paused:
             self._deadline += now - self._last_tick
         self._last_tick = now
-        if now >= self._deadline and not is_paused:
+        if now >= self._deadline and not (is_paused or self._has_left):
             self._time_out()
         is_nudging = False
         for request in list(self._requests):
@@ -221,7 +185,7 @@ class Guard(Listener):
         if is_nudging:
             return _NUDGE_SECONDS
         self._show_progress(now - self._began)
-        left = math.inf if is_paused else self._deadline - time.monotonic()
+        left = math.inf if is_paused or self._has_left else self._deadline - time.monotonic()
         return max(0, min(_TICK_SECONDS, left))
 
     def _time_out(self) -> None:
@@ -234,7 +198,7 @@ class Guard(Listener):
             request.needs_nudge = self._has_timed_out = True
 
     def _timeout_error(self, account: str) -> BaseException:
-        return timeout_error(self._settings.timeout or 0, account)
+        return timeout_error(self._timeout or 0, account)
 
     def _overdue(self, account: str) -> BaseException:
         self._overdue_account = account
@@ -272,11 +236,7 @@ class Guard(Listener):
 
     def _show_progress(self, seconds: float) -> None:
         # A guarded cell that never calls backward is none of our business.
-        is_ours = self.passes_begun or not self._settings.is_implicit
+        is_ours = self.passes_begun or not self._is_implicit
         if self._progress and is_ours and seconds > _PROGRESS_AFTER_SECONDS:
             with report_errors(Session.notice_to_all, "the progress display"):
                 self._progress.update(status.progress(self.passes_begun, self._phase, seconds))
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=Guard._close_in_forked_child)

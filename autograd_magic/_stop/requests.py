@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from .._process.interpreter import exception_being_handled, thread_stack
-from .._torch.patches import Patches
+from .._torch.patches import Patch, Patches
 from .._torch.scalers import OpenScalers
 from . import messages
 
@@ -123,7 +123,7 @@ def catch_swallowed_stops(patches: Patches, defer: Callable[[StopRequest], None]
                 return
         report(unraisable)
 
-    patches.set(sys, "unraisablehook", on_unraisable)
+    patches.set(Patch.SWALLOWED_STOPS, on_unraisable)
 
 
 def end_scalers_steps() -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from . import private
 from .faults import Report, report_errors
-from .patches import Patches
+from .patches import Patch, Patches
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _DYNAMO = "torch._dynamo.eval_frame"
@@ -120,16 +120,9 @@ def watch_compiled_calls(
                     crossing(frame)
             return switch(*args, **kwargs)
 
-        patches.set(dynamo, "_maybe_set_eval_frame", switch_and_tell)
+        patches.set(Patch.COMPILED_CALLS, switch_and_tell)
 
     if _DYNAMO in sys.modules:
         watch(sys.modules[_DYNAMO])
-        return
-    watcher = _ImportWatcher(watch)
-
-    def stop_watching() -> None:
-        if watcher in sys.meta_path:
-            sys.meta_path.remove(watcher)
-
-    sys.meta_path.insert(0, watcher)
-    patches.on_undo(stop_watching)
+    else:
+        patches.prepend(Patch.DYNAMO_IMPORT, _ImportWatcher(watch))

@@ -12,7 +12,7 @@ from torch.autograd.function import BackwardCFunction
 from . import private
 from .compiled import never_compiled
 from .graph import RawNode
-from .patches import Patches
+from .patches import Patch, Patches
 from .trampolines import trampoline_for
 
 next_sequence_number: Callable[[], int] = private.next_sequence_number
@@ -120,7 +120,7 @@ def watch_custom_functions(
     def announce(node: RawNode, *args: object, **kwargs: object) -> None:
         created(node, next_sequence_number() - already_counted, sys._getframe(1))
 
-    patches.set(BackwardCFunction, "__init__", announce)
+    patches.set(Patch.CUSTOM_FUNCTIONS, announce)
 
 
 def watch_torchscript(patches: Patches, ran: Callable[[object, int, FrameType], None]) -> None:
@@ -136,5 +136,6 @@ def watch_torchscript(patches: Patches, ran: Callable[[object, int, FrameType], 
 
         return watched_call
 
-    for kind in private.SCRIPTED:
-        patches.set(kind, "__call__", watched(kind.__call__))
+    for patch in (Patch.SCRIPT_FUNCTIONS, Patch.SCRIPT_METHODS):
+        if hasattr(torch, patch.path):  # TorchScript is on its way out of torch.
+            patches.set(patch, watched(patch.owner.__call__))

@@ -13,7 +13,7 @@ from torch.nn import Parameter
 
 from . import private
 from .compiled import never_compiled, not_compiled_itself
-from .patches import Patches
+from .patches import Patch, Patches
 from .pieces import compact, pieces
 from .tensors import Norm, dense_values, runs_user_code, unwatched
 from .trampolines import trampoline_for
@@ -90,7 +90,7 @@ def hide_weak_references(patches: Patches, ours: type) -> None:
         return [found for found in weakref.getweakrefs(*args, **kwargs) if type(found) is not ours]
 
     stand_in = SimpleNamespace(**{**vars(weakref), "getweakrefs": getweakrefs})
-    patches.set(torch.utils, "weakref", stand_in)
+    patches.set(Patch.WEAK_REFERENCES, stand_in)
 
 
 def watch_wrappers(patches: Patches, wrapped: Callable[[Tensor, object, FrameType], None]) -> None:
@@ -115,8 +115,8 @@ def watch_wrappers(patches: Patches, wrapped: Callable[[Tensor, object, FrameTyp
             wrapped(variable, args[0], frame)
         return variable
 
-    patches.set(Parameter, "__init__", parameter_made)
-    patches.set(type(torch.autograd.Variable), "__call__", make_variable)
+    patches.set(Patch.NEW_PARAMETERS, parameter_made)
+    patches.set(Patch.NEW_VARIABLES, make_variable)
 
 
 def total(tensor: Tensor) -> Norm | None:

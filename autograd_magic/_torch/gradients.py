@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .facts_tensors import revive
 from .graph import Graph
-from .patches import Patches
+from .patches import Patch, Patches
 from .tensors import unwatched
 from .trampolines import trampoline_for
 
@@ -130,7 +130,7 @@ class RetainingTensors:
             trampoline_for(sys._getframe(1))(retain_grad, (tensor, *args), kwargs)
             self._note(tensor)
 
-        patches.set(Tensor, "retain_grad", noting_retain_grad)
+        patches.set(Patch.RETAIN_GRAD, noting_retain_grad)
 
     def _note(self, tensor: Tensor) -> None:
         # A search of memory can meet a tensor that torch has already emptied.

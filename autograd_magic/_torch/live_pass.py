@@ -13,8 +13,8 @@ from .compiled import never_compiled
 from .faults import Report, report_fault
 from .graph import Graph
 from .node_hooks import Hook, NodeHooks
-from .patches import Patches
 from .task_slot import current_task, read_slot, write_slot
+from .undo_stack import UndoStack
 
 Gradients = Sequence[Tensor | None]
 NodeCallback = Callable[[int, Gradients], None]
@@ -114,7 +114,7 @@ class LivePass:
         self.hooks_ns = 0
         self.native_ids = _NativeIds()
         """Indexed by `get_ident()`, it spares each node the system call of `get_native_id()`."""
-        self.cleanups = Patches()
+        self.cleanups = UndoStack()
         """Undone after the pass, also if a signal's handler raises in the middle of our work."""
         self._report = report
         self._task: int | None = None

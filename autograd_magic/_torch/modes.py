@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from . import private
 from .compiled import never_compiled
-from .patches import Patches
+from .patches import Patch, Patches
 from .trampolines import MAX_DISPATCH_FRAMES, Caller, trampoline_for
 
 PYTHON_DISPATCH: CodeType = torch.overrides.handle_torch_function.__code__
@@ -178,4 +178,4 @@ class _OverridesModule(ModuleType):
 def keep_fast_paths(patches: Patches) -> None:
     """`nn.Transformer*` leave their fused kernels, and change their numbers, if they see a mode."""
     if _CAN_OBSERVE:
-        patches.set_class(torch.overrides, _OverridesModule)
+        patches.set(Patch.FUSED_KERNELS, _OverridesModule)

@@ -12,7 +12,7 @@ from torch.autograd import Function
 
 from .compiled import never_compiled
 from .graph import RawNode
-from .patches import Patches
+from .patches import Patch, Patches
 
 Hook = Callable[..., None]
 """Takes the node's index before torch's own arguments."""
@@ -36,7 +36,7 @@ def register_without_handles(patches: Patches) -> None:
         hooks[hook.__func__] = hook
         return hooks, hooks
 
-    patches.set(Function, "_register_hook", staticmethod(register))
+    patches.set(Patch.NODE_HOOKS, staticmethod(register))
 
 
 class NodeHooks:

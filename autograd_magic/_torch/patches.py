@@ -1,51 +1,78 @@
-"""Changes made for a while, and put back exactly, whatever signal arrives meanwhile.
+"""The table of everything that we replace in the process. The session installs and restores it."""
 
-A signal's handler can raise between any two lines. So the step that undoes a change is noted
-before the change is made, and must be safe to run twice, or with the change half made.
-"""
-
-from collections.abc import Callable
-from functools import partial
+import enum
+import sys
+from functools import partial, reduce
 from typing import Any
+
+from .undo_stack import UndoStack
 
 _ABSENT = object()
 
 
-def _restore(owner: Any, name: str, original: object, ours: object) -> None:
-    if vars(owner).get(name) is not ours:
+class Patch(enum.Enum):
+    """Each is a module, a path from it to the owner, and the owner's attribute."""
+
+    ENGINE = "torch.autograd", "Variable", "_execution_engine"
+    NODE_HOOKS = "torch.autograd", "Function", "_register_hook"
+    CUSTOM_FUNCTIONS = "torch.autograd.function", "BackwardCFunction", "__init__"
+    SCRIPT_FUNCTIONS = "torch", "ScriptFunction", "__call__"
+    SCRIPT_METHODS = "torch", "ScriptMethod", "__call__"
+    FUSED_KERNELS = "torch.overrides", "", "__class__"
+    COMPILED_CALLS = "torch._dynamo.eval_frame", "", "_maybe_set_eval_frame"
+    DYNAMO_IMPORT = "sys", "", "meta_path"
+    THREAD_START = "threading", "Thread", "_set_native_id"
+    THREAD_SLEEP = "threading", "Condition", "_release_save"
+    THREAD_WAKE = "threading", "Condition", "_acquire_restore"
+    POOL_TASKS = "concurrent.futures.thread", "_WorkItem", "run"
+    # For findings.
+    WEAK_REFERENCES = "torch.utils", "", "weakref"
+    NEW_PARAMETERS = "torch.nn", "Parameter", "__init__"
+    NEW_VARIABLES = "torch.autograd", "Variable.__class__", "__call__"
+    # For stops.
+    RETAIN_GRAD = "torch", "Tensor", "retain_grad"
+    SCALERS = "torch.amp", "GradScaler", "_check_scale_growth_tracker"
+    SWALLOWED_STOPS = "sys", "", "unraisablehook"
+    # For debuggers.
+    BREAKPOINT = "sys", "", "breakpointhook"
+
+    def __init__(self, module: str, path: str, attribute: str) -> None:
+        self.module, self.path, self.attribute = module, path, attribute
+
+    @property
+    def owner(self) -> Any:
+        return reduce(getattr, filter(None, self.path.split(".")), sys.modules[self.module])
+
+    def read(self) -> Any:
+        """What the owner itself has there now."""
+        owner = self.owner
+        return (
+            type(owner)
+            if self.attribute == "__class__"
+            else vars(owner).get(self.attribute, _ABSENT)
+        )
+
+
+def _restore(patch: Patch, original: object, ours: object) -> None:
+    if patch.read() is not ours:
         return  # The user's code replaced it since, and that change must last.
     if original is _ABSENT:
-        delattr(owner, name)
+        delattr(patch.owner, patch.attribute)
     else:
-        setattr(owner, name, original)
+        setattr(patch.owner, patch.attribute, original)
 
 
-class Patches:
-    def __init__(self) -> None:
-        self._undo_steps: list[Callable[[], object]] = []
+def _take_out(patch: Patch, ours: object) -> None:
+    if ours in patch.read():
+        patch.read().remove(ours)
 
-    def on_undo(self, step: Callable[[], object]) -> None:
-        self._undo_steps.append(step)
 
-    def set(self, owner: Any, name: str, value: object) -> None:
-        self.on_undo(partial(_restore, owner, name, vars(owner).get(name, _ABSENT), value))
-        setattr(owner, name, value)
+class Patches(UndoStack):
+    def set(self, patch: Patch, value: object) -> None:
+        self.on_undo(partial(_restore, patch, patch.read(), value))
+        setattr(patch.owner, patch.attribute, value)
 
-    def set_class(self, instance: Any, subclass: type) -> None:
-        self.on_undo(partial(setattr, instance, "__class__", type(instance)))
-        instance.__class__ = subclass
-
-    def undo(self) -> None:
-        """A step that raises is tried once more, and the rest run before the exception goes on."""
-        steps = self._undo_steps
-        try:
-            while steps:
-                steps[-1]()
-                del steps[-1]
-        except BaseException:
-            try:
-                if steps:
-                    steps.pop()()
-            finally:
-                self.undo()
-            raise
+    def prepend(self, patch: Patch, value: object) -> None:
+        """To a list."""
+        self.on_undo(partial(_take_out, patch, value))
+        patch.read().insert(0, value)

@@ -111,7 +111,6 @@ dispatch_keys = _find("_C._dispatch_keys")
 foreach_norm = _find("_foreach_norm")
 SavedTensor = _find("_C._autograd.SavedTensor")
 remove_from_thread_state = _find("_C._remove_obj_from_tls")
-SCRIPTED = tuple(filter(None, [_find("_C.ScriptFunction"), _find("_C.ScriptMethod")]))
 
 # The engine.
 without_dispatch = _find("_C._DisableTorchDispatch", Feature.LEAF_ROOTS)

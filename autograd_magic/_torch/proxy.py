@@ -21,8 +21,9 @@ from .faults import Report, report_errors
 from .graph import Graph
 from .live_pass import EngineCall, LivePass, PassWatcher
 from .node_hooks import register_without_handles
-from .patches import Patches
+from .patches import Patch, Patches
 from .trampolines import Caller, trampoline_for
+from .undo_stack import UndoStack
 
 Watch = Callable[[LivePass, FrameType, list[PassWatcher]], None]
 """Adds watchers for a pass that is about to start, given the frame that called the engine."""
@@ -38,7 +39,7 @@ class Watching:
         self._began_ns = perf_counter_ns()
         self.run: LivePass | None = None
         self._watchers: list[PassWatcher] = []
-        self._cleanups = Patches()
+        self._cleanups = UndoStack()
 
     def begin(self, call: EngineCall, watch: Watch, frame: FrameType) -> None:
         graph = Graph()
@@ -96,7 +97,7 @@ class EngineProxy:
         self._engine: Any = Variable._execution_engine
         self._watch, self._report, self._patches = watch, report, patches
         self._deepest = 0
-        patches.set(Variable, "_execution_engine", self)
+        patches.set(Patch.ENGINE, self)
         with suppress(AttributeError):  # Then torch's own way is used, which is only slower.
             register_without_handles(patches)
 

@@ -12,7 +12,7 @@ from typing import Any
 from torch.amp import GradScaler
 
 from . import private
-from .patches import Patches
+from .patches import Patch, Patches
 from .tensors import unwatched
 
 _Scalers = weakref.WeakValueDictionary[int, Any]
@@ -33,7 +33,7 @@ class OpenScalers:
             return check(scaler, *args, **kwargs)
 
         self._local = threading.local()
-        patches.set(GradScaler, "_check_scale_growth_tracker", noting_scaler)
+        patches.set(Patch.SCALERS, noting_scaler)
 
     def _used_by_this_thread(self) -> _Scalers:
         used: _Scalers = vars(self._local).setdefault("used", _Scalers())

@@ -6,9 +6,9 @@ import weakref
 import pytest
 import torch
 
+from autograd_magic._api.options import RecordOptions
 from autograd_magic._api.recording import Recording
 from autograd_magic._debug.break_at import BreakAt
-from autograd_magic._stop.guard import GuardSettings
 from tests.rules.cells.batches import BATCHES
 from tests.rules.running import given_cases, run
 from tests.support.oracles import bits
@@ -36,8 +36,7 @@ class Prompt:
 
     def _record(self, **settings):
         breaks = BreakAt("nan", None, self._pause, lambda: recording._collector())
-        options = {"light": False, "same_thread": False, "mute": (), "listeners": [breaks]}
-        recording = Recording(GuardSettings(**settings), **options)
+        recording = Recording(RecordOptions(**settings), [breaks])
         return recording
 
     def _pause(self, pause):

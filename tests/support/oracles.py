@@ -1,6 +1,6 @@
 """Independent answers to compare a trace with."""
 
-import concurrent.futures.thread
+import contextlib
 import gc
 import signal
 import sys
@@ -11,6 +11,7 @@ import torch
 
 import autograd_magic as am
 from autograd_magic._torch.live_pass import current_pass
+from autograd_magic._torch.patches import Patch
 
 
 def traced(step, **options):
@@ -80,36 +81,26 @@ def bits(tensor):
     return tensor.dtype, tensor.layout, data.shape, data.stride(), bytes(raw.tolist())
 
 
+def patched_state():
+    """What stands in each place that the table of patches names."""
+    found = {}
+    for patch in Patch:
+        with contextlib.suppress(KeyError, AttributeError):  # Not imported, or not in this torch.
+            value = patch.read()
+            found[patch.name] = list(value) if isinstance(value, list) else value
+    return found
+
+
 def process_state():
     """Everything that a recording could leave changed."""
-    patched = (
-        torch.autograd.Variable,
-        torch.autograd.function.BackwardCFunction,
-        torch._C.ScriptMethod,
-        torch._C.ScriptFunction,
-        torch.autograd.Function,
-        type(torch.autograd.Variable),
-        torch.Tensor,
-        torch.nn.Parameter,
-        torch.amp.GradScaler,
-        threading.Thread,
-        threading.Condition,
-        concurrent.futures.thread._WorkItem,
-    )
-    dynamo = sys.modules.get("torch._dynamo.eval_frame")
     return {
-        "classes": [dict(vars(owner)) for owner in patched],
-        "overrides": type(torch.overrides),
+        **patched_state(),
         "modes": torch._C._len_torch_function_stack(),
-        "dynamo": dynamo and dynamo._maybe_set_eval_frame,
-        "importers": list(sys.meta_path),
         "recursion": sys.getrecursionlimit(),
         "tracers": (sys.gettrace(), sys.getprofile()),
         "threads": set(threading.enumerate()),
         "sigint": signal.getsignal(signal.SIGINT),
         "pass": current_pass(),
-        "hooks": (sys.unraisablehook, sys.breakpointhook),
-        "weakref": torch.utils.weakref,
         "collecting": gc.isenabled(),
     }
 
