@@ -1,5 +1,6 @@
 """`%autograd_guard on`: a guard around every cell, with no trace."""
 
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -30,6 +31,13 @@ class GuardedCells:
         self.is_on = False
 
     def cell_begins(self, info: Any) -> None:
+        try:
+            self._guard(info)
+        except KeyboardInterrupt:  # IPython would report it, and then run the cell unguarded.
+            self._guard(info)
+            signal.raise_signal(signal.SIGINT)
+
+    def _guard(self, info: Any) -> None:
         self.close()  # An interrupt can keep IPython from announcing the end of a cell.
         if not self.is_on or info.raw_cell.lstrip().startswith(_TRACING_MAGICS):
             return

@@ -24,21 +24,22 @@ class _CollectionPause:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._holders: set[object] = set()
-        self._must_resume = False
+        self._threshold = 0
+        """To go back to. `gc.disable()` is not used, as ours could not be told from the user's."""
 
     def hold(self, holder: object) -> None:
         with self._lock:
             self._holders.add(holder)
-            if gc.isenabled():
-                self._must_resume = True
-                gc.disable()
+            if threshold := gc.get_threshold()[0]:
+                self._threshold = threshold
+                gc.set_threshold(0)
 
     def release(self, holder: object) -> None:
         with self._lock:
             self._holders.discard(holder)
-            if self._must_resume and not self._holders:
-                gc.enable()
-                self._must_resume = False
+            if self._threshold and not self._holders:
+                gc.set_threshold(gc.get_threshold()[0] or self._threshold)
+                self._threshold = 0
 
     def end_in_forked_child(self) -> None:
         self._lock, self._holders = threading.RLock(), set()

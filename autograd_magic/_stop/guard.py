@@ -13,7 +13,7 @@ from torch import Tensor
 from .._model.records import PhaseKind
 from .._model.words import timeout_error
 from .._process.identity import listed_threads
-from .._process.interpreter import thread_idents
+from .._process.interpreter import stack_from, thread_idents
 from .._runtime.described import DescribedPass
 from .._runtime.session import Plugin, Session
 from .._torch.faults import report_errors
@@ -23,11 +23,12 @@ from .._torch.native_libraries import native_caller_is_loaded
 from .._torch.patches import Patches
 from .._torch.undo_stack import UndoStack
 from . import requests, status
-from .guarded_pass import GuardContext, GuardedPass, running
+from .guarded_pass import GuardContext, GuardedPass, passes_of, running
 from .interrupts import Interrupts, Subscriber, keyboard_interrupt
 from .prompts import Prompts
 from .requests import Overdue, StopRequest
-from .safe_points import account_outside_pass, raise_from_afar
+from .safe_points import account_outside_pass, raise_from_afar, raise_if_safe
+from .tasks import TimedTask
 from .undo import UndoLog
 from .watchdog import Watchdog
 
@@ -77,7 +78,8 @@ class Guard(Plugin):
         self._prompts = Prompts()
         self._began = self._last_tick = time.monotonic()
         self._deadline = self._began + (self._timeout or math.inf)
-        subscriber = Subscriber(self._request, self.defer, self._prompts)
+        self._task = TimedTask.current() if self._timeout else None
+        subscriber = self._subscriber = Subscriber(self._request, self.defer, self._prompts)
         exits.on_undo(self._forget_requests)
         # First in and last out, so that a stop waits for the other steps.
         exits.on_undo(partial(Interrupts.unsubscribe, subscriber))
@@ -107,7 +109,7 @@ class Guard(Plugin):
                 request.make_error_outside_pass = None
                 if request.make_error == self._overdue:
                     request.make_error = self._timeout_error
-                raise request.take_error(account_outside_pass(request)) from None
+                request.deliver(account_outside_pass(request))
 
     def _forget_requests(self) -> None:
         for request in self._requests:
@@ -145,6 +147,13 @@ class Guard(Plugin):
 
     def phase_changed(self, kind: PhaseKind | None) -> None:
         self._phase = kind
+        is_own_thread = threading.get_ident() == self._target
+        if kind is None or self._has_left or not is_own_thread or passes_of(self._target):
+            return
+        Interrupts.keep_subscribed(self._subscriber)
+        # From another thread, a loop of nothing but steps is never seen between two of them.
+        if kind == "optimizer" and (request := requests.undelivered(self._target)):
+            raise_if_safe(request, stack_from(sys._getframe()), partial(self.defer, request))
 
     def _request(self, make_error: Callable[[str], BaseException]) -> StopRequest:
         with_own_guard = {guard._target for guard in list(Guard._open)}
@@ -194,7 +203,7 @@ class Guard(Plugin):
         is_first = not self._has_timed_out
         if not any(r.delivered_at is None or r.is_being_handled() for r in self._requests):
             request = self._request(self._timeout_error if is_first else self._overdue)
-            request.make_error_outside_pass = self._overdue
+            request.make_error_outside_pass, request.task = self._overdue, self._task
             request.needs_nudge = self._has_timed_out = True
 
     def _timeout_error(self, account: str) -> BaseException:
@@ -206,7 +215,10 @@ class Guard(Plugin):
 
     def outcome(self, error: BaseException | None) -> BaseException | None:
         """The exception with which the block is to end, given the one that reached its end."""
-        if self._overdue_account is None or not isinstance(error, Overdue | None):
+        was_cancelled = self._task is not None and self._task.end(error)
+        if self._overdue_account is None or not (
+            was_cancelled or isinstance(error, Overdue | None)
+        ):
             return error
         public = self._timeout_error(self._overdue_account)
         return public.with_traceback(error.__traceback__ if error else None)
@@ -224,6 +236,9 @@ class Guard(Plugin):
             with report_errors(Session.notice_to_all, "why a stop had to wait"):
                 print(reason, file=sys.stderr, flush=True)
         if not request.needs_nudge:
+            return False
+        if request.task and request.task.is_awaiting():
+            request.task.cancel_soon(request.take_if_undelivered)
             return False
         time.sleep(_NUDGE_SECONDS / 4)  # Lets the target move on from where it was.
         interrupts = Interrupts.current()

@@ -21,7 +21,7 @@ from .._torch.gradients import (
 from .._torch.live_pass import Gradients, LivePass, PassWatcher
 from .._torch.updates import running_updates, takes_closure
 from . import messages, requests
-from .requests import PassStopped, StopRequest, end_scalers_steps
+from .requests import PassStopped, StopRequest, prepare_for_rerun
 from .undo import UndoLog
 from .wakeup import Wakeup
 
@@ -264,10 +264,12 @@ class GuardedPass(PassWatcher):
             self._context.on_deferred(request)  # It lands once the update or the error has.
             return
         account = self._account or messages.finished_anyway(nest.undo.gap)
+        if nest.stopped_where and not self._account:  # The rollback itself has failed.
+            account = f"{nest.stopped_where} {messages.MAYBE_NOT_RESTORED}"
         if nest.in_closure:
             account += f" {messages.IN_CLOSURE}"
         if request.target != nest.caller:
-            raise request.make_error(messages.joined(account, end_scalers_steps())) from None
+            raise request.make_error(messages.joined(account, prepare_for_rerun())) from None
         wait_for_other_threads(request)
         request.deliver(account, in_pass=True)
 

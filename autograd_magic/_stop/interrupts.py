@@ -96,6 +96,22 @@ class Interrupts:
                 interrupts._uninstall()
             elif subscriber in interrupts._subscribers:
                 interrupts._subscribers.remove(subscriber)
+        ended = _owner_of(signal.getsignal(signal.SIGINT))
+        if ended and ended not in cls._live and _is_main_thread():
+            signal.signal(signal.SIGINT, ended._previous)
+
+    @classmethod
+    def keep_subscribed(cls, subscriber: Subscriber) -> None:
+        """Chains to a handler that the guarded code has set in place of ours. Not in a pass."""
+        handler = signal.getsignal(signal.SIGINT)
+        owner = _owner_of(handler)
+        if (
+            _is_main_thread()
+            and callable(handler)
+            and not (owner and subscriber in owner._subscribers)
+        ):
+            cls.unsubscribe(subscriber)
+            cls.subscribe(subscriber)
 
     @classmethod
     def abandon_in_forked_child(cls) -> None:
@@ -163,7 +179,7 @@ class Interrupts:
                 self._last_but_one, self._last = self._last, request
             return
         # The user's interrupt outranks a timeout.
-        request.make_error, request.make_error_outside_pass = make_error, None
+        request.make_error, request.make_error_outside_pass, request.task = make_error, None, None
         if time.monotonic() - request.made_at > _INSISTING_AFTER_SECONDS:
             request.is_forced = True
 
@@ -181,19 +197,19 @@ class Interrupts:
         at_prompt = self._is_at_prompt(stack)
         if not was_nudge:
             is_idle_task = self._cancels and not passes_of(self.main_thread)
-            if self.current() is not self or at_prompt or is_idle_task:
+            if self.current() is not self or at_prompt:
                 self._previous(number, frame)
                 return
-            self._receive(number, frame)
+            self._receive(number, frame, is_ours=self._means_stop and not is_idle_task)
         self._merge_double_press()
         request = requests.undelivered(self.main_thread)
         if request is not None and not (at_prompt or request.is_being_raised):
             raise_if_safe(request, stack, lambda: self._subscribers[0].defer(request))
 
-    def _receive(self, number: int, frame: FrameType | None) -> None:
-        if not self._means_stop:
+    def _receive(self, number: int, frame: FrameType | None, is_ours: bool) -> None:
+        if not is_ours:
             try:
-                self._previous(number, frame)  # The user's own handler decides.
+                self._previous(number, frame)  # The user's or asyncio's handler decides.
             except BaseException as error:
                 self._pressed(_with_account(error))
         elif not (self.wakeup.is_armed and requests.undelivered(self.main_thread)):

@@ -13,7 +13,7 @@ from torch import Tensor
 from .._torch.gradients import GradientSnapshot, gradient_mark
 
 NO_MEMORY = "there was no memory for the undo copy"
-_UNTRACEABLE = "another thread has written to the same gradients"
+_UNTRACEABLE = "something else has written to the same gradients"
 
 
 class Writer(Protocol):
@@ -36,7 +36,7 @@ class Ledger:
         self.adding: Writer | None = None
         """The writer for which the engine is in this gradient's node."""
         self._lost: set[Writer] = set()
-        self._was_shared = False
+        self._was_shared = self.was_added_to = False
         self._mark: object = None
 
     def others(self, writer: Writer) -> set[Writer]:
@@ -55,14 +55,21 @@ class Ledger:
             writer.gap = writer.gap or reason
 
     def check(self) -> None:
-        """A change that no node made, such as a `zero_grad`, may be any sharing thread's."""
-        if not self._was_shared:
-            return
+        """A change that no node made, such as a `zero_grad`, may be another thread's."""
         writers = {entry.writer for entry in self.entries}
-        self.lose({writer for writer in writers if writer.gap})  # They may have no copy.
-        if self.adding is None and self.has_unnoted_change():
+        if self._was_shared:
+            self.lose({writer for writer in writers if writer.gap})  # They may have no copy.
+        # Before its node, the pass's own Functions may write to a gradient. That is undone too.
+        is_expected = self.adding is not None or not (self._was_shared or self.was_added_to)
+        if is_expected or not self.has_unnoted_change():
+            return
+        now = GradientSnapshot.of(self.owner)
+        if now.gradient is None:  # Cleared, and every share with it.
+            for entry in self.entries:
+                entry.before, entry.share = entry.before and now, None
+        else:
             self.lose(writers)
-            self.note_state()
+        self.note_state()
 
     def enter(self, writer: Writer, before: GradientSnapshot | None) -> Entry:
         if self.entries:

@@ -11,6 +11,8 @@ IN_CLOSURE = (
     "This was inside the closure of optimizer.step(), which did not finish: the weights are those "
     "at which the closure was being evaluated, and the optimizer's state may be ahead of them."
 )
+MAYBE_NOT_RESTORED = "Gradients may NOT have been restored: clear them with zero_grad()."
+LBFGS_RESET = "LBFGS had begun its search, so its state was cleared: the next step starts afresh."
 _OTHER_RANKS = "were not stopped and may be waiting for this one, so restart the whole group"
 
 

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from .._process.interpreter import exception_being_handled, thread_stack
+from .._process.interpreter import exception_being_handled, stack_from, thread_stack
 from .._torch.patches import Patch, Patches
 from .._torch.scalers import OpenScalers
+from .._torch.updates import forget_unfinished_searches
 from . import messages
+from .tasks import TimedTask
 
 pending: list["StopRequest"] = []
 """Every node looks at this list, so it is empty unless a stop is under way."""
@@ -39,6 +41,8 @@ class StopRequest:
     others: set[int]
     """Other threads, whose passes are stopped too."""
     make_error_outside_pass: Callable[[str], BaseException] | None = None
+    task: TimedTask | None = None
+    """For a timeout, the asyncio task in which alone it may be raised outside a pass."""
     made_at: float = field(default_factory=time.monotonic)
     is_forced: bool = False
     needs_nudge: bool = False
@@ -87,11 +91,21 @@ class StopRequest:
         self.delivered_at = time.monotonic()
         return error
 
+    def take_if_undelivered(self) -> bool:
+        """For a stop that reaches its code as something else than our exception."""
+        is_undelivered = self.delivered_at is None
+        if is_undelivered:
+            self.take_error("")
+        return is_undelivered
+
+    def is_for_another_task(self) -> bool:
+        return self.task is not None and self.task.is_awaiting()
+
     def deliver(self, account: str, *, in_pass: bool = False) -> NoReturn:
         """Raises the exception on the target thread, in the middle of the user's code."""
         self.is_being_raised = True
         try:
-            account = messages.joined(account, end_scalers_steps())
+            account = messages.joined(account, prepare_for_rerun())
             raise self.take_error(account, in_pass=in_pass) from None
         finally:
             self.is_being_raised = False
@@ -126,9 +140,13 @@ def catch_swallowed_stops(patches: Patches, defer: Callable[[StopRequest], None]
     patches.set(Patch.SWALLOWED_STOPS, on_unraisable)
 
 
-def end_scalers_steps() -> str:
+def prepare_for_rerun() -> str:
     """On a thread that is about to get a stop's exception. Returns what to tell the user."""
     try:
-        return messages.scalers_ended(scalers.end_steps())
+        was_reset = forget_unfinished_searches(stack_from(sys._getframe(1)))
+        ended = messages.scalers_ended(scalers.end_steps())
     except Exception as error:
-        return f"The GradScaler may be in the middle of a step ({error!r}): make a new one."
+        return (
+            f"The optimizer or scaler may be in the middle of a step ({error!r}): make a new one."
+        )
+    return messages.joined(messages.LBFGS_RESET if was_reset else "", ended)

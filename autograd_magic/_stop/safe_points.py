@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 
-from .._process.interpreter import Stack, thread_stack
+from .._process.interpreter import Stack, thread_stack, without_collections
 from .._torch.tracebacks import is_our_file
 from .._torch.trampolines import is_trampoline
 from .._torch.updates import (
     Update,
+    is_about_to_enter_mode,
     is_in_closure,
     is_switching_mode,
     running_updates,
@@ -18,7 +19,7 @@ from .._torch.updates import (
 )
 from . import messages
 from .guarded_pass import passes_of, wait_for_other_threads
-from .requests import StopRequest, end_scalers_steps
+from .requests import StopRequest, prepare_for_rerun
 
 _RUNNING_USER_CODE = ("_execute", "on_task")
 
@@ -48,13 +49,19 @@ def raise_if_safe(request: StopRequest, stack: Stack, defer: Callable[[], None])
             passes[-1].break_out()
     elif updates and not (request.is_forced and _account_of_leaving(updates, stack)):
         _note_wait(request, updates[0], takes_closure(updates))
-        if not _raise_on_return(request, updates[0].frame, stack):
+        if not _raise_on_return(request, updates[0].frame, stack, defer):
             defer()
-    elif is_in_our_work(stack) or (is_switching_mode(stack) and not request.is_forced):
+    elif _must_move_on(request, stack):
         defer()
     else:
         wait_for_other_threads(request)
         request.deliver(_account_of_leaving(updates, stack) or account_outside_pass(request))
+
+
+def _must_move_on(request: StopRequest, stack: Stack) -> bool:
+    if is_in_our_work(stack) or request.is_for_another_task():
+        return True
+    return not request.is_forced and (is_switching_mode(stack) or is_about_to_enter_mode(stack))
 
 
 def _account_of_leaving(updates: list[Update], stack: Stack) -> str | None:
@@ -69,13 +76,17 @@ def _note_wait(request: StopRequest, update: Update, has_closure: bool = False) 
     request.waiting_message = messages.waiting_for_update(update, has_closure)
 
 
-def _raise_on_return(request: StopRequest, update: FrameType, stack: Stack) -> bool:
+def _raise_on_return(
+    request: StopRequest, update: FrameType, stack: Stack, defer: Callable[[], None]
+) -> bool:
     """A profile function can raise in the caller at the very moment that a frame returns."""
 
     def on_event(frame: FrameType, event: str, arg: object) -> None:
         if event == "return" and id(frame) == update_id:
             sys.setprofile(None)
-            if request.delivered_at is None:
+            if request.is_for_another_task():
+                defer()
+            elif request.delivered_at is None:
                 request.deliver(account_outside_pass(request))
 
     callers = stack[stack.index(update) :]
@@ -93,8 +104,15 @@ def _raise_on_return(request: StopRequest, update: FrameType, stack: Stack) -> b
 
 def raise_from_afar(request: StopRequest) -> None:
     """For a thread that no signal handler can reach. It raises at its next bytecode."""
+    # A collection could let the target run on between our look at its stack and the exception.
+    without_collections(lambda: _send_if_safe(request))
+
+
+def _send_if_safe(request: StopRequest) -> None:
     stack = thread_stack(request.target)
     if passes_of(request.target) or is_in_our_work(stack) or is_switching_mode(stack):
+        return
+    if request.is_for_another_task():
         return
     if updates := running_updates(stack):
         _note_wait(request, updates[0])
@@ -104,7 +122,7 @@ def raise_from_afar(request: StopRequest) -> None:
 
     def on_arrival(self: BaseException, *ignored: object) -> None:
         self.args = error.args
-        end_scalers_steps()
+        prepare_for_rerun()
 
     # Only a class can be sent, not an instance. The target thread is the one to call it.
     messenger = type(type(error).__name__, (type(error),), {"__init__": on_arrival})

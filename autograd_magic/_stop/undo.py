@@ -78,7 +78,7 @@ class UndoLog:
             ledger = self._ledgers.get(id(leaf))
             if ledger is not None and ledger.adding is self:
                 ledger.note_state()
-                ledger.adding = None
+                ledger.adding, ledger.was_added_to = None, True
 
     def _wait_until_free(self, key: int) -> None:
         """A gradient can be neither read nor taken away in the middle of another thread's sum."""

@@ -103,7 +103,8 @@ def _version(tensor: Tensor | None) -> int:
 
 def has_tensor_hooks(leaf: Tensor) -> bool:
     with unwatched():
-        return bool(leaf._backward_hooks or leaf._post_accumulate_grad_hooks)
+        tables = ("_backward_hooks", "_post_accumulate_grad_hooks")
+        return any(getattr(leaf, table, None) for table in tables)
 
 
 def may_write_gradients_early(graph: Graph) -> bool:

@@ -32,6 +32,7 @@ class Patch(enum.Enum):
     # For stops.
     RETAIN_GRAD = "torch", "Tensor", "retain_grad"
     SCALERS = "torch.amp", "GradScaler", "_check_scale_growth_tracker"
+    SCALER_UPDATES = "torch.amp", "GradScaler", "update"
     SWALLOWED_STOPS = "sys", "", "unraisablehook"
     # For debuggers.
     BREAKPOINT = "sys", "", "breakpointhook"

@@ -20,20 +20,29 @@ _Scalers = weakref.WeakValueDictionary[int, Any]
 
 class OpenScalers:
     def __init__(self) -> None:
-        self._local = threading.local()
+        self._local, self._ended = threading.local(), _Scalers()
 
     def watch(self, patches: Patches) -> None:
         if not private.has(private.Feature.SCALERS):
             return
         check = GradScaler._check_scale_growth_tracker  # `unscale_` and `step` begin with it.
+        update = GradScaler.update
 
         @functools.wraps(check)
         def noting_scaler(scaler: Any, *args: Any, **kwargs: Any) -> Any:
             self._used_by_this_thread()[id(scaler)] = scaler
+            self._ended.pop(id(scaler), None)
             return check(scaler, *args, **kwargs)
 
-        self._local = threading.local()
+        @functools.wraps(update)
+        def update_unless_ended(scaler: Any, *args: Any, **kwargs: Any) -> Any:
+            """The user's `finally` block may call it for a step that we have ended."""
+            if self._ended.pop(id(scaler), None) is None or args or kwargs:
+                update(scaler, *args, **kwargs)
+
+        self._local, self._ended = threading.local(), _Scalers()
         patches.set(Patch.SCALERS, noting_scaler)
+        patches.set(Patch.SCALER_UPDATES, update_unless_ended)
 
     def _used_by_this_thread(self) -> _Scalers:
         used: _Scalers = vars(self._local).setdefault("used", _Scalers())
@@ -53,4 +62,6 @@ class OpenScalers:
             elif stages:
                 states.clear()
                 done.add("reset")
+            if stages:
+                self._ended[id(scaler)] = scaler
         return done

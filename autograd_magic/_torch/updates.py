@@ -4,16 +4,20 @@ They are known by name and module. So a compiled copy counts, as does an overrid
 torch's classes, and a function that some version of torch lacks costs nothing.
 """
 
+import dis
 import inspect
 from dataclasses import dataclass
 from functools import partial
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
+import torch
+
 from .._process.interpreter import Stack
 
 STEP = "optimizer.step()"
 _SCALERS = ("torch.amp.grad_scaler", "torch.distributed.fsdp.sharded_grad_scaler")
+_SWITCHED_WHEN_MADE = ("torch.autograd.grad_mode", "torch.autograd.anomaly_mode")
 _OPTIMIZERS = ("torch.optim", "torch.distributed.optim")
 _FUNCTIONAL_OPTIMIZERS = """
     adadelta adafactor adagrad adam adamax adamw asgd muon nadam radam rmsprop rprop sgd sparse_adam
@@ -23,7 +27,7 @@ _FUNCTIONAL_OPTIMIZERS = """
 @dataclass(frozen=True)
 class _Kind:
     modules: tuple[str, ...]
-    """Each stands for its submodules too."""
+    """Each stands for its submodules too. None at all stands for any module."""
     functions: str
     label: str = "{}()"
     is_open_ended: bool = False
@@ -31,6 +35,7 @@ class _Kind:
 
 _KINDS = (
     _Kind(("torch.optim.lr_scheduler",), "step _update_lr", "scheduler.step()"),
+    _Kind(("torch.optim.lr_scheduler",), "__init__", "the making of the scheduler"),
     _Kind(_OPTIMIZERS, "step", STEP),
     _Kind(("torch.optim.optimizer",), "wrapper", STEP),  # Around the step of every subclass.
     _Kind(_OPTIMIZERS, _FUNCTIONAL_OPTIMIZERS),
@@ -42,7 +47,9 @@ _KINDS = (
     _Kind(("torch",), "zero_grad load_state_dict clip_grad_norm_ clip_grad_value_ swap_tensors"),
     _Kind(("torch",), "reset_parameters _reset_parameters reset_running_stats flatten_parameters"),
     _Kind(("torch",), "_apply", "the module's conversion"),
-    _Kind(("torch.nn.modules.module",), "requires_grad_ train"),
+    _Kind(("torch.nn.modules",), "requires_grad_ train convert_sync_batchnorm"),
+    _Kind(("torch.nn.modules",), "_infer_parameters", "the lazy module's initialisation"),
+    _Kind(("torch",), "initialize_parameters replace_all_batch_norm_modules_"),
     _Kind(("torch.nn.modules.module", "torch.distributed.fsdp"), "apply", is_open_ended=True),
     _Kind(("torch.nn.utils",), "_clip_grads_with_norm_", "clip_grads_with_norm_()"),
     _Kind(
@@ -56,7 +63,10 @@ _KINDS = (
     ),
     _Kind(("torch.nn.utils.stateless",), "_reparametrize_module", "functional_call()"),
     _Kind(("torch.ao.pruning",), "prepare step squash_mask prune convert"),
-    _Kind(("torch.ao.quantization",), "prepare prepare_qat convert fuse_modules quantize_dynamic"),
+    _Kind(("torch.ao.quantization",), "prepare prepare_qat convert quantize_dynamic"),
+    _Kind(("torch.ao.quantization",), "fuse_modules fuse_modules_qat"),
+    _Kind(("torch.ao.quantization",), "quantize quantize_qat", is_open_ended=True),
+    _Kind(("torch.autograd.gradcheck",), "_compute_numerical_gradient", "gradcheck's trial step"),
     _Kind(
         ("torch.distributed",),
         """
@@ -65,6 +75,8 @@ _KINDS = (
         """,
         is_open_ended=True,
     ),
+    # Overrides, in a library or in the user's own code.
+    _Kind((), "zero_grad load_state_dict reset_parameters", is_open_ended=True),
 )
 _BY_FUNCTION: dict[str, list[_Kind]] = {}
 for _kind in _KINDS:
@@ -90,7 +102,7 @@ def _is_within(frame: FrameType, modules: tuple[str, ...]) -> bool:
 def _update_at(frame: FrameType) -> Update | None:
     function = frame.f_code.co_name
     for kind in _BY_FUNCTION.get(function, ()):
-        if _is_within(frame, kind.modules):
+        if not kind.modules or _is_within(frame, kind.modules):
             return Update(frame, kind.label.format(function), kind.is_open_ended)
     return None
 
@@ -103,13 +115,40 @@ def running_updates(stack: Stack) -> list[Update]:
 def is_switching_mode(stack: Stack) -> bool:
     """An exception on the way into or out of `no_grad` or `autocast` leaves it on for good."""
     for position, frame in enumerate(stack):
+        if frame.f_code.co_name == "__init__" and _is_within(frame, _SWITCHED_WHEN_MADE):
+            return True
         if frame.f_code.co_name in ("__enter__", "__exit__"):
+            if position == 0 and "gen" in frame.f_code.co_names:
+                return True  # Just before or after `contextlib` runs a generator.
             # With `contextlib`, it is the generator or the `with` statement that is torch's.
             reach = int(_is_within(frame, ("contextlib",)))
             nearby = stack[max(0, position - reach) : position + reach + 1]
             if any(_is_within(other, ("torch",)) for other in nearby):
                 return True
     return False
+
+
+def is_about_to_enter_mode(stack: Stack) -> bool:
+    """Between `set_grad_enabled(False)`, which switches at once, and the `with` around it."""
+    if not stack or (torch.is_grad_enabled() and not torch.is_anomaly_enabled()):
+        return False
+    frame = stack[0]
+    coming = (x.opname for x in dis.get_instructions(frame.f_code) if x.offset > frame.f_lasti)
+    first, second = next(coming, ""), next(coming, "")
+    return first in ("SETUP_WITH", "BEFORE_WITH") or (first, second) == ("COPY", "LOAD_SPECIAL")
+
+
+def forget_unfinished_searches(stack: Stack) -> bool:
+    """LBFGS stores its state only as its step ends, so what it has before then does not add up."""
+    was_searching = False
+    for variables in (u.frame.f_locals for u in running_updates(stack) if u.name == STEP):
+        if (
+            isinstance(optimizer := variables.get("self"), torch.optim.LBFGS)
+            and "loss" in variables
+        ):
+            optimizer.state.clear()
+            was_searching = True
+    return was_searching
 
 
 def _closures(updates: list[Update]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Whenever a signal comes, and however recordings overlap, nothing is left and nothing is lost."""
 
 import asyncio
+import contextlib
 import gc
 import itertools
 import signal
@@ -14,7 +15,13 @@ import torch
 import autograd_magic as am
 from tests.support.oracles import named, process_state
 from tests.support.process import run_script
-from tests.support.stopping import During, SignalAt, is_guarded_here, press_stop
+from tests.support.stopping import (
+    During,
+    SignalAt,
+    is_guarded_here,
+    press_stop,
+    until_stop_is_pending,
+)
 
 
 class Alarm(Exception):
@@ -30,7 +37,7 @@ def handlers():
         is_guarded_here()  # An optimizer imports Dynamo, which changes the process.
     previous = signal.signal(signal.SIGUSR1, on_alarm)
     thresholds = gc.get_threshold()
-    gc.set_threshold(0)  # Python drops what a handler raises inside a collection's callbacks.
+    gc.set_threshold(10**9)  # Python drops what a handler raises inside a collection's callbacks.
     yield
     gc.set_threshold(*thresholds)
     signal.signal(signal.SIGUSR1, previous)
@@ -282,3 +289,68 @@ def test_a_collection_cannot_crash_a_look_at_a_running_thread(tmp_path):
         print("survived")
     """
     assert run_script(tmp_path, script).stdout == "survived\n"
+
+
+def test_a_timeout_at_an_await_is_raised_in_its_own_task_alone():
+    async def timed():
+        with pytest.raises(TimeoutError, match="Timed out after"), am.record(timeout=0.05):
+            await asyncio.Event().wait()
+        await asyncio.sleep(0)
+        return "went on"
+
+    async def busy():
+        with am.record():
+            until_stop_is_pending()
+        return "was spared"
+
+    async def both():
+        return await asyncio.gather(timed(), busy())
+
+    before = process_state()
+    assert asyncio.run(timed()) == "went on"
+    assert asyncio.run(both()) == ["went on", "was spared"]
+    assert process_state() == before
+
+
+def test_under_asyncio_run_no_press_tears_a_step():
+    async def main():
+        with am.record():
+            answers.append(is_guarded_here())  # The second press is the one that raises.
+
+    answers = []
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(main())
+    assert answers == [True]
+
+
+@pytest.mark.parametrize("puts_ours_back", [False, True])
+def test_a_handler_that_is_set_inside_the_block_is_chained_to(puts_ours_back):
+    def own(number, frame):
+        raise KeyboardInterrupt
+
+    def with_own_handler(work):
+        with am.record() as recording:
+            saved = signal.signal(signal.SIGINT, own)
+            work()
+            if puts_ours_back:
+                signal.signal(signal.SIGINT, saved)
+        return recording.trace
+
+    assert has_lines_and_guard(with_own_handler)
+    assert signal.getsignal(signal.SIGINT) is (
+        signal.default_int_handler if puts_ours_back else own
+    )
+
+
+def test_a_press_as_a_guarded_cell_starts_stops_that_cell(kernel):
+    kernel.check(
+        "%autograd_guard on\n"
+        "import signal, time\n"
+        "from autograd_magic._stop.guard import Guard\n"
+        "def pressing(guard, exits, prepare=Guard.prepare):\n"
+        "    Guard.prepare = prepare\n"
+        "    signal.raise_signal(signal.SIGINT)\n"
+        "Guard.prepare = pressing"
+    )
+    assert kernel.run("time.sleep(100)").error == "KeyboardInterrupt"
+    kernel.check("%autograd_guard off")

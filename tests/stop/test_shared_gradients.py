@@ -159,10 +159,20 @@ def test_passes_that_another_thread_finished_are_kept_exactly(earlier, passes, i
     assert earlier is None or all(map(operator.is_, objects, (leaf.grad for leaf in leaves)))
 
 
-def clear_and_add_ten(leaves):
+@pytest.mark.parametrize(("passes", "expected"), [(0, None), (1, 10)])
+def test_gradients_that_another_thread_cleared_do_not_come_back(passes, expected):
+    def clear_and_add():
+        torch.optim.SGD(leaves).zero_grad()
+        for _ in range(passes):
+            add_ten(leaves)
+
+    leaves = six_leaves(100.0)
+    assert stopped_half_way(leaves, clear_and_add)[1] == [expected] * 6
+
+
+def add_ten_by_hand(leaves):
     for leaf in leaves:
-        leaf.grad = None
-    add_ten(leaves)
+        leaf.grad = torch.tensor(10.0) if leaf.grad is None else leaf.grad.add_(10)
 
 
 @pytest.mark.filterwarnings("ignore:Using backward")
@@ -171,7 +181,7 @@ def clear_and_add_ten(leaves):
     [
         (partial(add_ten, create_graph=True), {}, [11] * 6),
         (add_ten, {"undo_copy": False}, [11] * 6),
-        (clear_and_add_ten, {}, [11] * 3 + [10] * 3),  # As without the stop.
+        (add_ten_by_hand, {}, [11] * 6),
     ],
 )
 def test_a_pass_that_cannot_be_told_from_the_other_runs_to_its_end(other, options, expected):

@@ -70,6 +70,8 @@ def initialise(module):
 def in_modes(w):
     with torch.no_grad(), torch.autocast("cpu"):
         pass
+    with torch.set_grad_enabled(False):
+        pass
 
 
 UPDATES = {
@@ -127,7 +129,7 @@ def test_an_update_happens_entirely_or_not_at_all(name):
         count, _ = run_with_press_at(0, lambda world=world: UPDATES[name](world))
     finished = world.state()
     assert (finished == untouched) == (name in ("functional_call", "no_grad and autocast"))
-    for position in range(1, count, 1 if finished == untouched and count < 99 else count // POINTS):
+    for position in range(1, count, 1 if name == "no_grad and autocast" else count // POINTS):
         world = World()
         run_with_press_at(position, lambda world=world: UPDATES[name](world))
         assert world.state() in (untouched, finished), position
@@ -217,3 +219,68 @@ def test_a_scaler_that_the_stopped_code_never_used_is_left_alone():
         signal.raise_signal(signal.SIGINT)
     scaler.step(optimizer)
     assert w.tolist() == [0.75, 0.75]
+
+
+def test_a_finally_block_can_still_update_the_scaler():
+    training = MixedPrecision()
+    with pytest.raises(KeyboardInterrupt), am.record():
+        try:
+            training.step(in_second_pass=press_stop)
+        finally:
+            training.scaler.update()
+    assert training.scaler.state_dict()["_growth_tracker"] == 1
+    assert training.moves_in_a_step() == [0.25] * 4
+
+
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+@pytest.mark.parametrize("evaluation", [1, 3])
+def test_after_a_stop_lbfgs_steps_as_a_new_one_would(search, evaluation):
+    def closure():
+        w.grad = None
+        if next(calls) == evaluation:
+            press_stop()
+        (loss := (w**4).sum()).backward()
+        return loss
+
+    w, calls = torch.tensor([1.0, 2.0], requires_grad=True), itertools.count(1)
+    stopped, new = (torch.optim.LBFGS([w], max_iter=5, line_search_fn=search) for _ in range(2))
+    with pytest.raises(KeyboardInterrupt) as raised, am.record():
+        stopped.step(closure)
+    assert ("state was cleared" in str(raised.value)) == (evaluation > 1)
+    start, results = w.detach().clone(), []
+    for optimizer in (stopped, new):
+        w.data.copy_(start)
+        optimizer.step(closure)
+        results.append(bits(w))
+    assert results[0] == results[1]
+
+
+def test_a_lazy_module_is_initialised_entirely_or_not_at_all():
+    def first_forward():
+        torch.manual_seed(0)
+        lazy(torch.ones(3))
+
+    for _ in range(2):
+        lazy = nn.LazyLinear(2)
+        count, _ = run_with_press_at(0, first_forward)
+    expected = bits(lazy.weight), bits(lazy.bias)
+    for position in range(1, count, count // 40):
+        lazy = nn.LazyLinear(2)
+        run_with_press_at(position, first_forward)
+        first_forward()
+        assert (bits(lazy.weight), bits(lazy.bias)) == expected, position
+
+
+def test_a_timeout_off_the_main_thread_ends_a_loop_of_nothing_but_steps():
+    def loop():
+        with pytest.raises(TimeoutError), am.record(timeout=0.05):
+            while True:
+                optimizer.step()
+
+    weights = [torch.zeros((), requires_grad=True) for _ in range(20)]
+    optimizer = torch.optim.SGD(weights, lr=1, foreach=False)
+    for weight in weights:
+        weight.grad = torch.ones(())
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(loop).result()
+    assert len({weight.item() for weight in weights}) == 1

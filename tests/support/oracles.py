@@ -101,7 +101,7 @@ def process_state():
         "threads": set(threading.enumerate()),
         "sigint": signal.getsignal(signal.SIGINT),
         "pass": current_pass(),
-        "collecting": gc.isenabled(),
+        "collecting": (gc.isenabled(), gc.get_threshold()),
     }
 
 
