@@ -58,7 +58,7 @@ def _seconds(text: str) -> float:
 def known_kinds(kinds: Iterable[str]) -> frozenset[str]:
     if not kinds and not isinstance(kinds, str):
         return frozenset()
-    from .._model.kinds import checked_kinds
+    from .._rules import checked_kinds
 
     return checked_kinds(kinds)
 

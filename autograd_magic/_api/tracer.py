@@ -9,6 +9,7 @@ from .._model.records import PhaseKind
 from .._probes.collector import Collector
 from .._probes.pass_recorder import CallRecorder, PassRecorder, describe_error
 from .._process.identity import this_thread
+from .._rules import Review
 from .._runtime.described import DescribedPass
 from .._runtime.environment import environment
 from .._runtime.session import Plugin, Session
@@ -44,7 +45,7 @@ class Tracer(Plugin):
 
     def joined(self, session: Session) -> None:
         if private.has(private.Feature.FINDINGS):
-            self._collector = Collector(session, self._trace.light)
+            self._collector = Collector(session, self._trace.light, Review(self._mute, self.notice))
 
     def leaving(self, session: Session) -> None:
         if self._collector is not None:
@@ -74,7 +75,7 @@ class Tracer(Plugin):
             "its nodes are not recorded, and findings cover only what came before it."
         )
         if self._collector is not None and self._last_findings is None:
-            self._last_findings = self._collector.findings_so_far(self._mute)
+            self._last_findings = self._collector.findings_so_far()
 
     def _pass_ended(self, live: LivePass) -> None:
         run, step = self._running.pop(live)
@@ -83,8 +84,7 @@ class Tracer(Plugin):
         events: list[Event] = [] if run.status == "completed" else [(run.status, run.location)]
         if self._collector and self._last_findings is None and self._kept.needs_events(step):
             with report_errors(self.notice, "which passes brought new findings"):
-                findings = self._collector.findings_so_far(self._mute)
-                events += [(finding.kind, finding.location) for finding in findings]
+                events += self._collector.sightings()
         self._kept.end(step, events)
 
     def phase_changed(self, kind: PhaseKind | None) -> None:
@@ -128,7 +128,7 @@ class Tracer(Plugin):
             trace.findings = self._last_findings
         elif collector is not None:
             raised_at = None if error is None else sources.raised_at(error)
-            trace.findings = collector.findings(trace.error, raised_at, self._mute)
+            trace.findings = collector.findings(trace.error, raised_at)
 
 
 def _has_unseen_nodes(run: Pass) -> bool:

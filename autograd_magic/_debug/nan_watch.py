@@ -13,7 +13,7 @@ from .._model.evidence.history import PassFacts
 from .._probes.collector import Collector
 from .._probes.small_values import numbered
 from .._probes.trail import Trail
-from .._rules.gradient_health import Blame
+from .._rules import Blame
 from .._torch.live_pass import Gradients, LivePass
 from .._torch.saved import Unreadable, saved_tensors
 from .._torch.tensors import fetch, norms

@@ -11,13 +11,8 @@ from .._model.files import read_trace
 from .._model.passes import Status
 from .._model.text import legible_message
 from .._model.words import counted, place
+from .._rules.crash import crash_finding
 from .exchange import Folder, Job
-
-_FIX = (
-    "The fault is in native code, not in your Python. Try this op with other shapes or another "
-    "dtype, without its accelerated backend (torch.backends.mkldnn or cudnn), or on another "
-    "build of torch. If it persists, report it with the versions in trace.environment."
-)
 
 
 class CrashedTrace:
@@ -83,7 +78,5 @@ class CrashedTrace:
 
     def finding(self, exit_status: int) -> Finding:
         forward_line = next((last.node.location for last in self._suspects if last.node), None)
-        python_line = self._python_line()
-        related = {"Python was at": python_line} if python_line and forward_line else {}
-        message = f"The process died {self.where()}, with {describe_exit(exit_status)}."
-        return Finding("native-crash", "error", forward_line or python_line, message, _FIX, related)
+        how = describe_exit(exit_status)
+        return crash_finding(self.where(), how, forward_line, self._python_line())

@@ -11,8 +11,7 @@ from .._analysis.paths import children_of, descendants
 from .._model import Finding, Location, Pass
 from .._model.evidence.failures import Failure, NoHistory
 from .._model.evidence.history import Access, History, Leaf, PassFacts
-from .._rules import Review
-from .._rules.gradient_health import Blame
+from .._rules import Blame, Review
 from .._runtime.described import DescribedPass
 from .._runtime.session import Session
 from .._torch.facts_tensors import (
@@ -64,9 +63,9 @@ class _OpenPass:
 
 
 class Collector:
-    def __init__(self, session: Session, light: bool) -> None:
+    def __init__(self, session: Session, light: bool, review: Review) -> None:
         context = self._context = Context(session, light)
-        self._review = Review()
+        self._review = review
         self._bystanders = Bystanders()
         self._in_doubt: set[Leaf] = set()
         self._final: History | None = None
@@ -144,17 +143,13 @@ class Collector:
 
     def foresee(self, facts: PassFacts) -> Blame | None:
         with self._lock:
-            return self._review.health.foresee(facts)
+            return self._review.foresee(facts)
 
     def keep(self, live: LivePass, facts: PassFacts, blame: Blame) -> list[Finding]:
         """Puts it among the findings. Returns those that stand in for it, as its causes."""
         with self._lock:
             self._open[live].edges.confirmed = facts.sent
-            self._review.health.keep(blame)
-            found = self.findings_so_far(frozenset())
-        if any(finding.kind == blame.finding.kind for finding in found):
-            return []
-        return [finding for finding in found if finding.kind in ("stale-grad", "exploding-grad")]
+            return self._review.keep(blame, self._final or self._history())
 
     def _facts(self, opened: _OpenPass, sent: dict[tuple[int, int], float]) -> PassFacts:
         edges = opened.edges
@@ -282,16 +277,18 @@ class Collector:
             retentions=history.retentions.copy(),
         )
 
-    def findings(
-        self, error: str | None, error_at: Location | None, mute: frozenset[str]
-    ) -> list[Finding]:
+    def findings(self, error: str | None, error_at: Location | None) -> list[Finding]:
         history = self._final = self._final or self._history()
         history.error, history.error_at = error, error_at
         cuts = self._flow.cuts.recent_escapes()
         if cuts and error and error.endswith(_NUMBER_HAS_NO_BACKWARD):
             self._failed(NoHistory(error, error_at, cuts, None))
-        return self.findings_so_far(mute)
+        return self.findings_so_far()
 
-    def findings_so_far(self, mute: frozenset[str]) -> list[Finding]:
+    def findings_so_far(self) -> list[Finding]:
         with self._lock:
-            return self._review.findings(self._final or self._history(), mute)
+            return self._review.findings(self._final or self._history())
+
+    def sightings(self) -> list[tuple[str, Location | None]]:
+        with self._lock:
+            return self._review.sightings(self._final or self._history())

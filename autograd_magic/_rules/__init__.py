@@ -1,5 +1,23 @@
-"""Turns recorded facts into findings. Each family of rules has a file."""
+"""Turns evidence into findings. Every module here is imported, and registers its own rules."""
 
-from .review import Review
+import importlib
+import pkgutil
+from collections.abc import Iterable
 
-__all__ = ["Review"]
+from . import registry
+from .first_nonfinite import Blame
+from .review import Review, needs
+
+__all__ = ["KINDS", "Blame", "Review", "checked_kinds", "needs"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+KINDS = registry.ranked_kinds()
+
+
+def checked_kinds(kinds: Iterable[str]) -> frozenset[str]:
+    chosen = frozenset([kinds] if isinstance(kinds, str) else kinds)
+    for kind in chosen - set(KINDS):
+        raise ValueError(f"{kind!r} is no kind of finding. The kinds are {', '.join(KINDS)}.")
+    return chosen

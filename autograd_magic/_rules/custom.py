@@ -4,13 +4,15 @@ import re
 from typing import NamedTuple
 
 from .._analysis.paths import Paths, descendants
-from .._model import Finding, Location
-from .._model.evidence.failures import RefusedGradient
-from .._model.evidence.history import Leaf, PassFacts
+from .._model import Location
+from .._model.evidence.failures import Failure, RefusedGradient
+from .._model.evidence.history import History, Leaf, PassFacts
+from .._model.evidence.topics import Topic
 from .node_kinds import op_name
-from .wording import finding, listed
+from .registry import Rank, Rule, declare
+from .wording import Draft, listed
 
-KIND = "bad-custom-backward"
+KIND = declare("bad-custom-backward", Rank.EXCEPTION)
 
 # What torch's error says, what that means, and the cure.
 _REFUSALS = (
@@ -49,7 +51,15 @@ _REFUSALS = (
 )
 
 
-def refused_gradient(failure: RefusedGradient) -> Finding:
+class RefusedGradients(Rule):
+    kinds = KIND, "device-mismatch"
+    needs = (Topic.FAILURES,)
+
+    def explain(self, failure: Failure, history: History) -> Draft | None:
+        return _refused(failure) if isinstance(failure, RefusedGradient) else None
+
+
+def _refused(failure: RefusedGradient) -> Draft:
     name, location = op_name(failure.node), failure.applied_at or failure.location
     said = failure.error.partition(": ")[2].partition("\n")[0]
     what = f"was refused by the engine: {said}"
@@ -60,8 +70,8 @@ def refused_gradient(failure: RefusedGradient) -> Finding:
             break
     related = [("its backward", failure.defined_at), ("backward", failure.location)]
     if failure.is_custom:
-        return finding(KIND, "error", location, f"`{name}.backward` {what}", fix, related)
-    return finding(
+        return Draft(KIND, "error", location, f"`{name}.backward` {what}", fix, related)
+    return Draft(
         "device-mismatch" if "device" in said else KIND,
         "error",
         location,
@@ -91,13 +101,15 @@ def withheld_gradients(facts: PassFacts, paths: Paths) -> list[Withheld]:
     return list(found.values())
 
 
-def starved_by(withheld: Withheld, starved: list[Leaf], is_meant_to_train: bool) -> Finding:
-    return finding(
+def starved_by(withheld: Withheld, starved: list[Leaf], is_meant_to_train: bool) -> Draft:
+    return Draft(
         KIND,
         "warning" if is_meant_to_train else "note",
         withheld.applied_at,
-        f"`{withheld.function}.backward` returned None for tensor input {withheld.position}, "
-        f"which requires grad, so {listed(starved)} got no gradient.",
+        lambda: (
+            f"`{withheld.function}.backward` returned None for tensor input "
+            f"{withheld.position}, which requires grad, so {listed(starved)} got no gradient."
+        ),
         "Return that input's gradient, or pass a .detach() of it if it should get none.",
         [("its backward", withheld.defined_at)],
     )

@@ -1,72 +1,73 @@
-"""`graph-cut`: history lost between a parameter and the loss."""
+"""`graph-cut`: the graph is broken between a parameter and the loss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import get_args
 
-from .._model import Finding, Location
-from .._model.evidence.failures import NoHistory
-from .._model.evidence.history import Cut, CutKind, Cuts, History, Leaf, PassFacts
+from .._model.evidence.failures import Failure, NoHistory
+from .._model.evidence.history import Cut, CutKind, Cuts, History, Leaf
+from .._model.evidence.topics import Topic
 from .._model.records import Severity
-from .wording import finding, line, listed, named
+from .registry import Rank, Rule, declare, on_the_same_line
+from .wording import Draft, Related, line, listed, named
 
-KIND = "graph-cut"
+KIND = declare("graph-cut", Rank.MISSING_GRADIENT, {"no-grad-param": on_the_same_line})
 ACCIDENTS = ("rewrap", "number", "numpy")
 """Nobody stops a gradient in these ways on purpose."""
 
 _RANK = get_args(CutKind)
 _STORIES: dict[CutKind, tuple[str, str]] = {
     "rewrap": (
-        "`{op}` copies the values into a new tensor with no history",
+        "`{op}` copies the values into a new tensor with no grad_fn",
         "Use the tensor itself, and combine several with torch.stack() or torch.cat().",
     ),
     "number": (
-        "`{op}` turns the tensor into Python numbers, which have no history",
+        "`{op}` turns the tensor into Python numbers, which autograd cannot follow",
         "Keep it a tensor all the way to the loss, and use .item() only for logging.",
     ),
     "numpy": (
-        "the values go through NumPy, which records no history",
+        "the values go through NumPy, which records no graph",
         "Do this step with torch's own functions, or wrap it in an autograd.Function.",
     ),
     "integer": (
-        "`{op}` gives integers, which have no history",
+        "`{op}` gives integers, which have no grad_fn",
         "Compute the loss from the scores themselves (cross_entropy takes logits), use a soft "
         "choice such as softmax, or pass the gradient straight through with "
         "soft + (hard - soft).detach().",
     ),
     "comparison": (
-        "`{op}` gives booleans, which have no history",
+        "`{op}` gives booleans, which have no grad_fn",
         "Compute the loss from the scores before the threshold, or use a soft one such as sigmoid.",
     ),
     "create_graph": (
-        "`autograd.grad()` without create_graph returns gradients that have no history",
+        "`autograd.grad()` without create_graph returns gradients that have no grad_fn",
         "Pass create_graph=True.",
     ),
     "sample": (
-        "`{op}()` draws values that have no history",
+        "`{op}()` draws values that have no grad_fn",
         "Use rsample(), or put log_prob() of the sample in the loss.",
     ),
     "copy": (
-        "`copy.deepcopy` makes new parameters, which have no history",
+        "`copy.deepcopy` makes new parameters, which have no grad_fn",
         "Compute new weights from the originals and run them with torch.func.functional_call().",
     ),
     "detach": (
-        "`.{op}` drops the history",
+        "`.{op}` drops the grad_fn",
         "Use the tensor itself here. If this part should not train, freeze it with "
         "requires_grad_(False) and leave it out of the optimizer.",
     ),
     "no_grad": (
-        "this runs under `{op}`, which records no history",
+        "this runs under `{op}`, which records no graph",
         "Run it with gradients enabled. If it is an update, write in place (`w -= ...`); if this "
         "part should not train, freeze it with requires_grad_(False).",
     ),
     "function": (
-        "a custom Function records no history for tensors that are not its arguments",
+        "a custom Function records no graph for tensors that are not its arguments",
         "Pass the parameters to apply(), and return their gradients from backward.",
     ),
     "frozen": ("requires_grad is off", "Call requires_grad_(True) on what should train."),
 }
 _CHECKPOINT = (
-    "a reentrant checkpoint records no history when none of its inputs requires grad",
+    "a reentrant checkpoint records no graph when none of its inputs requires grad",
     "Pass use_reentrant=False.",
 )
 _CASTS = ("long", "int", "short", "byte", "char", "to", "type", "type_as")
@@ -83,31 +84,45 @@ def likeliest(cuts: Cuts, bits: int) -> Cut | None:
     return min(reversed(candidates), key=lambda cut: _RANK.index(cut.kind), default=None)
 
 
-def cut_finding(
-    cut: Cut, severity: Severity, effect: str, related: Sequence[tuple[str, Location | None]] = ()
-) -> Finding:
+def cut_finding(cut: Cut, severity: Severity, effect: Callable[[], str], related: Related) -> Draft:
     cause, fix = _CHECKPOINT if cut.op == "checkpoint" else _STORIES[cut.kind]
     if cut.kind == "integer" and cut.op in _CASTS:
         fix = _CAST_FIX
     op = f"{cut.op}()" if cut.op in ("detach", "detach_") else cut.op
     others = [("gradients switched off", cut.switched_off_at), *related]
     where = f"In `{cut.module}`, " if cut.module else ""
-    message = f"{where}{cause.format(op=op)}. {effect}"
-    return finding(KIND, severity, cut.location, message, fix, others)
+    return Draft(
+        KIND,
+        severity,
+        cut.location,
+        lambda: f"{where}{cause.format(op=op)}. {effect()}",
+        fix,
+        others,
+    )
 
 
-def no_history(failure: NoHistory, history: History) -> Finding:
+class LossesWithoutGraph(Rule):
+    kinds = KIND, "no-grad-param"
+    needs = Topic.FAILURES, Topic.LINEAGE, Topic.LEAVES, Topic.MODELS
+
+    def explain(self, failure: Failure, history: History) -> Draft | None:
+        return _no_grad_fn(failure, history) if isinstance(failure, NoHistory) else None
+
+
+def _no_grad_fn(failure: NoHistory, history: History) -> Draft:
     related = [("backward", failure.location)]
     enrolled = sum(leaf.bit for leaf in history.leaves if leaf.enrolled_at and leaf.trainable)
     cut = likeliest(failure.cuts, enrolled) or likeliest(failure.cuts, -1)
     if cut is not None and cut.kind != "frozen":
         behind = listed(leaves_in(failure.cuts[cut], history))
-        return cut_finding(cut, "error", f"So the loss has no path back to {behind}.", related)
+        return cut_finding(
+            cut, "error", lambda: f"So the loss has no path back to {behind}.", related
+        )
     if failure.is_input:
         return _unconnected_input(failure)
     if cut is not None:
         frozen = listed(leaves_in(sum(failure.cuts.values()), history))
-        return finding(
+        return Draft(
             "no-grad-param",
             "error",
             cut.location or failure.made_at or failure.location,
@@ -116,21 +131,21 @@ def no_history(failure: NoHistory, history: History) -> Finding:
             "Call requires_grad_(True) on the part that should train, before the forward pass.",
             related,
         )
-    return finding(
+    return Draft(
         "no-grad-param" if failure.made_at else KIND,
         "error",
         failure.made_at or failure.location,
-        "The loss has no history, and no tensor that requires grad was seen going into it.",
+        "The loss has no grad_fn, and no tensor that requires grad was seen going into it.",
         "Create what should be learned with requires_grad=True or as an nn.Parameter. If the "
         "forward pass ran earlier, put it in the traced cell.",
         related,
     )
 
 
-def _unconnected_input(failure: NoHistory) -> Finding:
+def _unconnected_input(failure: NoHistory) -> Draft:
     name = named(failure.name, "an input of autograd.grad()")
     fault = "was not used to compute the output" if failure.requires_grad else "requires no grad"
-    return finding(
+    return Draft(
         "no-grad-param",
         "error",
         failure.made_at or failure.location,
@@ -139,17 +154,3 @@ def _unconnected_input(failure: NoHistory) -> Finding:
         "tensor: a slice or a copy taken afterwards is not in the graph.",
         [("autograd.grad", failure.location)],
     )
-
-
-def constant_term(facts: PassFacts) -> Finding | None:
-    if facts.constant_term is None or facts.run.kind != "backward":
-        return None
-    cut, bits, added_at = facts.constant_term
-    behind = [leaf for leaf in facts.leaves.values() if leaf.bit & bits and leaf.is_parameter]
-    if not behind:
-        return None
-    effect = (
-        f"The result is added to the loss on {line(added_at, cut.location)} as a constant, so "
-        f"that term gives {listed(behind)} no gradient."
-    )
-    return cut_finding(cut, "warning", effect, [("added to the loss", added_at)])

@@ -2,11 +2,22 @@
 
 from collections import Counter
 
-from .._model import Finding
-from .._model.evidence.failures import MixedDevices, Operand
-from .wording import finding, in_module, joined, line, named, shape
+from .._model.evidence.failures import Failure, MixedDevices, Operand
+from .._model.evidence.history import History
+from .._model.evidence.topics import Topic
+from .registry import Rank, Rule, declare
+from .wording import Draft, in_module, joined, line, named, shape
 
+KIND = declare("device-mismatch", Rank.EXCEPTION)
 _MOST_OPERANDS = 4
+
+
+class Devices(Rule):
+    kinds = (KIND,)
+    needs = Topic.FAILURES, Topic.LINEAGE
+
+    def explain(self, failure: Failure, history: History) -> Draft | None:
+        return _mixed(failure) if isinstance(failure, MixedDevices) else None
 
 
 def _stray(operands: tuple[Operand, ...]) -> Operand:
@@ -23,7 +34,7 @@ def _stray(operands: tuple[Operand, ...]) -> Operand:
     )
 
 
-def mixed_devices(failure: MixedDevices) -> Finding:
+def _mixed(failure: MixedDevices) -> Draft:
     stray = _stray(failure.operands)
     others = [x for x in failure.operands if x.spec.device != stray.spec.device]
     device = next((x for x in others if x.spec.device != "cpu"), others[0]).spec.device
@@ -46,4 +57,4 @@ def mixed_devices(failure: MixedDevices) -> Finding:
             "belongs to a module, register_buffer() makes it move along."
         )
     related = [(f"made on {stray.spec.device}", stray.made_at)]
-    return finding("device-mismatch", "error", failure.location, message, fix, related)
+    return Draft(KIND, "error", failure.location, message, fix, related)

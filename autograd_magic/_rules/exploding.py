@@ -1,15 +1,23 @@
 """`exploding-grad`: a gradient that blows up in one op, over depth, or from step to step."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from functools import partial
 
 from .._analysis.paths import Paths
-from .._model import Finding, Location
-from .._model.evidence.history import PassFacts
+from .._model.evidence.history import History, PassFacts
+from .._model.evidence.topics import Topic
+from .divergence import CURE
+from .first_nonfinite import FirstNonfinite
 from .node_kinds import op_name
+from .registry import Rank, Rule, anywhere, declare, if_aftermath
 from .slopes import MIN_DECADES, deepest, slopes_to, trend
-from .wording import finding, in_module, line, listed, number
+from .wording import Draft, in_module, listed, number
 
-KIND = "exploding-grad"
+KIND = declare(
+    "exploding-grad",
+    Rank.VALUES,
+    {"vanishing-grad": anywhere, "nonfinite-forward": if_aftermath, "nonfinite-grad": if_aftermath},
+)
 HUGE = 1e4
 """A leaf's gradient, as a multiple of the one that the pass starts with."""
 DECADES_IN_ONE_OP = 4
@@ -20,15 +28,34 @@ MIN_RISES = 2
 _SURVIVING_DECADES = 3
 
 
-def largest_gradient(facts: PassFacts) -> tuple[int, float] | None:
-    norms = facts.run.columns.grad_norm
-    seed = max((norms[root] or 0.0 for root in facts.run.roots), default=0.0)
-    leaf = max(facts.leaves, key=lambda index: norms[index] or 0.0, default=None)
-    return None if leaf is None or not seed else (leaf, (norms[leaf] or 0.0) / seed)
+class Exploding(Rule):
+    kinds = (KIND,)
+    needs = Topic.NORMS, Topic.EDGES, Topic.LINEAGE, Topic.LEAVES
+    uses = (FirstNonfinite,)
+
+    def __init__(self, nonfinite: FirstNonfinite) -> None:
+        self._nonfinite = nonfinite
+        self._explosion: Draft | None = None
+
+    def add_pass(self, facts: PassFacts, paths: Paths) -> None:
+        largest, course = self._nonfinite.largest, self._nonfinite.courses.get(facts.run.location)
+        is_diverging = course and course.is_under_way and course.rises >= MIN_RISES
+        if largest and self._explosion is None and not is_diverging:
+            self._explosion = _exploded(facts, paths, *largest)
+
+    def findings(self, history: History) -> Iterator[Draft]:
+        if self._explosion is not None:
+            yield self._explosion
+            return
+        for course in self._nonfinite.courses.values():
+            if course.rises >= MIN_RISES and course.last > max(DIVERGED * course.first, HUGE):
+                if not any(self._nonfinite.findings(history)):  # That one names the update.
+                    message = partial(course.evidence, course.updated_at)
+                    yield Draft(KIND, "warning", course.updated_at, message, CURE)
+                return
 
 
-def exploded(facts: PassFacts, paths: Paths) -> Finding | None:
-    leaf, size = largest_gradient(facts) or (0, 0.0)
+def _exploded(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Draft | None:
     if size < HUGE or facts.scaled:
         return None
     norms = facts.run.columns.grad_norm
@@ -39,7 +66,7 @@ def exploded(facts: PassFacts, paths: Paths) -> Finding | None:
     return next(filter(None, found), None)
 
 
-def _on_the_way_to(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Finding | None:
+def _on_the_way_to(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Draft | None:
     columns, slopes = facts.run.columns, slopes_to(facts, paths, leaf)
     victim = facts.leaves[leaf]
     effect = f"{listed([victim])} gets a gradient of norm {number(columns.grad_norm[leaf] or 0)}."
@@ -52,7 +79,7 @@ def _on_the_way_to(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Fi
                 "Its input is at or near zero. Leave such entries out, or raise the eps or the "
                 "lower clamp that guards it."
             )
-            return finding(
+            return Draft(
                 KIND,
                 "warning",
                 columns.location[node],
@@ -67,7 +94,7 @@ def _on_the_way_to(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Fi
             found = trend(facts, paths, slopes_to(facts, paths, first_use), 1)
     if not found or found.decades < DECADES_OVER_DEPTH or size < HUGE_OVER_DEPTH:
         return None
-    return finding(
+    return Draft(
         KIND,
         "warning",
         found.location,
@@ -76,52 +103,4 @@ def _on_the_way_to(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Fi
         "Initialise the weights smaller (Kaiming, Xavier or orthogonal), or add normalisation. "
         "Clipping only treats the symptom.",
         [("initialised", victim.made_at)],
-    )
-
-
-@dataclass
-class Divergence:
-    """The gradients of one backward call, from step to step."""
-
-    first: float
-    last: float
-    rises: int = 0
-    updated_at: Location | None = None
-
-    def after(self, size: float, updated_at: Location | None) -> "Divergence":
-        if updated_at is None or size < self.first or not self.first:
-            return Divergence(size, size)
-        rises = self.rises + (size > self.last)
-        return replace(self, last=size, rises=rises, updated_at=updated_at)
-
-    @property
-    def is_under_way(self) -> bool:
-        return self.rises > 0 and self.last > 100 * self.first
-
-    @property
-    def is_certain(self) -> bool:
-        return self.rises >= MIN_RISES and self.last > max(DIVERGED * self.first, HUGE)
-
-    def evidence(self, seen_from: Location | None) -> str:
-        return (
-            f"Under the updates on {line(self.updated_at, seen_from)}, the largest gradient grew "
-            f"from {number(self.first)} to {number(self.last)}."
-        )
-
-
-_DIVERGENCE_CURE = "Training diverges. Lower the learning rate, or normalise the inputs."
-
-
-def diverged(course: Divergence) -> Finding:
-    message = course.evidence(course.updated_at)
-    return finding(KIND, "warning", course.updated_at, message, _DIVERGENCE_CURE)
-
-
-def after_divergence(overflow: Finding, course: Divergence) -> Finding:
-    related = {"update": course.updated_at} if course.updated_at else {}
-    return replace(
-        overflow,
-        message=f"{overflow.message} {course.evidence(overflow.location)}",
-        fix=_DIVERGENCE_CURE,
-        related={**related, **overflow.related},
     )

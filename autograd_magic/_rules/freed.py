@@ -1,15 +1,25 @@
 """`graph-freed`: a pass through nodes that an earlier pass has used up."""
 
-from .._model import Finding
-from .._model.evidence.failures import Freed
+from .._model.evidence.failures import Failure, Freed
+from .._model.evidence.history import History
+from .._model.evidence.topics import Topic
 from .._model.words import counted
 from .node_kinds import op_name
-from .wording import finding, line
+from .registry import Rank, Rule, anywhere, declare
+from .wording import Draft, line
 
-KIND = "graph-freed"
+KIND = declare("graph-freed", Rank.EXCEPTION, {"graph-growth": anywhere})
 
 
-def freed(failure: Freed) -> Finding:
+class FreedGraphs(Rule):
+    kinds = (KIND,)
+    needs = Topic.FAILURES, Topic.LINEAGE, Topic.LEAVES
+
+    def explain(self, failure: Failure, history: History) -> Draft | None:
+        return _freed(failure) if isinstance(failure, Freed) else None
+
+
+def _freed(failure: Freed) -> Draft:
     location = failure.shared_at or failure.entered_at or failure.location
     related = [
         ("freed by", failure.freed_at),
@@ -19,7 +29,7 @@ def freed(failure: Freed) -> Finding:
     made = f"The result of `{op_name(failure.node or 'op')}`"
     origin = "on this line" if failure.shared_at else "before tracing began"
     if failure.freed_at is None:
-        return finding(
+        return Draft(
             KIND,
             "error",
             location,
@@ -34,7 +44,7 @@ def freed(failure: Freed) -> Finding:
         f"{line(failure.freed_at, location)}, freed the tensors that its graph of "
         f"{counted(failure.shared_nodes, 'node')} had saved."
     )
-    return finding(KIND, "error", location, message, _cure(failure), related)
+    return Draft(KIND, "error", location, message, _cure(failure), related)
 
 
 def _cure(failure: Freed) -> str:

@@ -1,7 +1,9 @@
-"""The finding for C++ code that called the engine while holding the GIL."""
+"""`gil-held`: C++ code that called the engine while holding the GIL."""
 
 from .._model import Finding, Location
+from .registry import Rank, declare
 
+KIND = declare("gil-held", Rank.PROCESS)
 _REFUSAL = "autograd engine was called while holding the GIL"
 
 _MESSAGE = (
@@ -43,4 +45,4 @@ Or with Python's C API alone:
 def gil_finding(error: BaseException, location: Location | None) -> Finding | None:
     if not isinstance(error, RuntimeError) or _REFUSAL not in str(error):
         return None
-    return Finding("gil-held", "error", location, _MESSAGE, _FIX)
+    return Finding(KIND, "error", location, _MESSAGE, _FIX)

@@ -2,25 +2,42 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .._analysis.paths import Paths
-from .._model import Finding, Location, TensorSpec
-from .._model.evidence.history import PassFacts
+from .._model import Location, TensorSpec
+from .._model.evidence.history import History, PassFacts
 from .node_kinds import READING, WRITING, kind_of
-from .wording import finding, number, shape
+from .registry import Rank, Rule, declare
+from .wording import Draft, number, shape
 
+KIND = declare("slow-indexing", Rank.COST)
 MIN_REPEATS = 50
 MIN_ELEMENTS = 2e7
 TIMES_THE_REST = 10
 _SMALL_PART = 0.25
 
 
+class SlowIndexing(Rule):
+    kinds = (KIND,)
+    needs = ()
+
+    def __init__(self) -> None:
+        self._found: dict[Location | None, Draft] = {}
+
+    def add_pass(self, facts: PassFacts, paths: Paths) -> None:
+        for draft in _slow_indexing(facts, paths):
+            self._found.setdefault(draft.location, draft)
+
+    def findings(self, history: History) -> Iterable[Draft]:
+        return self._found.values()
+
+
 def _elements(specs: tuple[TensorSpec | None, ...] | None) -> int:
     return sum(math.prod(spec.shape) for spec in specs or () if spec and spec.shape is not None)
 
 
-def slow_indexing(facts: PassFacts, paths: Paths) -> Iterator[Finding]:
+def _slow_indexing(facts: PassFacts, paths: Paths) -> Iterator[Draft]:
     run, columns = facts.run, facts.run.columns
     counts = Counter(columns.name)
     names = {name for name in counts if kind_of(name) in READING or kind_of(name) in WRITING}
@@ -48,17 +65,25 @@ def slow_indexing(facts: PassFacts, paths: Paths) -> Iterator[Finding]:
         node = max(nodes[location], key=lambda index: _elements((wholes[index],)))
         repeats = sum(wholes[index] is wholes[node] for index in nodes[location])
         is_write = kind_of(columns.name[node]) in WRITING
-        fix = "Index once with a tensor of indices, or loop over .unbind() or .split()."
-        yield finding(
-            "slow-indexing",
-            "warning",
-            location,
+        yield _draft(location, wholes[node], is_write, repeats, elements, rest)
+
+
+def _draft(
+    location: Location | None, whole: TensorSpec, is_write: bool, repeats: int, cost: int, rest: int
+) -> Draft:
+    fix = "Index once with a tensor of indices, or loop over .unbind() or .split()."
+    return Draft(
+        KIND,
+        "warning",
+        location,
+        lambda: (
             f"This line {'writes to' if is_write else 'reads'} part of a "
-            f"{shape(wholes[node].shape)} tensor {repeats:,} times, and for each, backward "
+            f"{shape(whole.shape)} tensor {repeats:,} times, and for each, backward "
             f"{'copies' if is_write else 'fills'} a gradient of the whole tensor. That is "
-            f"{number(elements)} elements, against {number(rest)} for the rest of the pass.",
-            "Collect the pieces in a list and torch.stack() them once." if is_write else fix,
-        )
+            f"{number(cost)} elements, against {number(rest)} for the rest of the pass."
+        ),
+        "Collect the pieces in a list and torch.stack() them once." if is_write else fix,
+    )
 
 
 def _takes_a_small_part(

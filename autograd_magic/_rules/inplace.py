@@ -1,14 +1,26 @@
 """`inplace-modified`: a write to a tensor that autograd still needed."""
 
-from .._model import Finding
-from .._model.evidence.failures import ForbiddenWrite, Overwritten, Write
+from .._model.evidence.failures import Failure, ForbiddenWrite, Overwritten, Write
+from .._model.evidence.history import History
+from .._model.evidence.topics import Topic
 from .node_kinds import op_name
-from .wording import finding, in_module, line, named, shape
+from .registry import Rank, Rule, anywhere, declare
+from .wording import Draft, in_module, line, named, shape
 
-KIND = "inplace-modified"
+KIND = declare("inplace-modified", Rank.EXCEPTION, {"graph-growth": anywhere})
 
 
-def overwritten(failure: Overwritten) -> Finding:
+class InPlaceWrites(Rule):
+    kinds = KIND, "shared-grad-race"
+    needs = Topic.FAILURES, Topic.WRITES, Topic.LINEAGE, Topic.LEAVES
+
+    def explain(self, failure: Failure, history: History) -> Draft | None:
+        if isinstance(failure, Overwritten):
+            return _overwritten(failure)
+        return _forbidden(failure) if isinstance(failure, ForbiddenWrite) else None
+
+
+def _overwritten(failure: Overwritten) -> Draft:
     write, (expected, now) = failure.write, failure.versions
     location = write.location if write else failure.saved_at or failure.location
     what = named(failure.name, "a tensor")
@@ -22,7 +34,7 @@ def overwritten(failure: Overwritten) -> Finding:
     versions = f"It was saved at version {expected} and is now at version {now}."
     related = [("saved by", failure.saved_at), ("backward", failure.location)]
     if write is None:
-        return finding(
+        return Draft(
             KIND,
             "error",
             location,
@@ -37,7 +49,7 @@ def overwritten(failure: Overwritten) -> Finding:
         f"{writer}{in_module(write.module)} wrote in place{through} to {what} {saved}. {versions}"
     )
     if write.to_leaf and write.thread != failure.thread:
-        return finding(
+        return Draft(
             "shared-grad-race",
             "error",
             location,
@@ -47,7 +59,7 @@ def overwritten(failure: Overwritten) -> Finding:
             "until after the update.",
             related,
         )
-    return finding(KIND, "error", location, message, _cure(failure, write), related)
+    return Draft(KIND, "error", location, message, _cure(failure, write), related)
 
 
 def _cure(failure: Overwritten, write: Write) -> str:
@@ -69,7 +81,7 @@ def _cure(failure: Overwritten, write: Write) -> str:
     return "Make a new tensor instead (`x = x + y` for `x += y`), or write into a .clone()."
 
 
-def forbidden_write(failure: ForbiddenWrite) -> Finding:
+def _forbidden(failure: ForbiddenWrite) -> Draft:
     target = named(failure.name, "its target")
     if failure.to_leaf:
         message = f"`{failure.op}` writes in place to {target}, a leaf that requires grad."
@@ -79,8 +91,8 @@ def forbidden_write(failure: ForbiddenWrite) -> Finding:
         )
     else:
         message = (
-            f"`{failure.op}` meets an in-place write to {target}, a view whose history autograd "
+            f"`{failure.op}` meets an in-place write to {target}, a view whose grad_fn autograd "
             "cannot rewrite, such as a result of split(), chunk() or unbind()."
         )
         fix = "Make a new tensor instead, or .clone() the view before writing to it."
-    return finding(KIND, "error", failure.location, message, fix, [("made", failure.made_at)])
+    return Draft(KIND, "error", failure.location, message, fix, [("made", failure.made_at)])

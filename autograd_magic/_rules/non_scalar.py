@@ -1,17 +1,29 @@
 """`non-scalar-backward`: a backward call on a loss with more than one element."""
 
-from .._model import Finding
-from .._model.evidence.failures import NonScalar
-from .wording import finding, line, named, shape
+from .._model.evidence.failures import Failure, NonScalar
+from .._model.evidence.history import History
+from .._model.evidence.topics import Topic
+from .registry import Rank, Rule, declare
+from .wording import Draft, line, named, shape
+
+KIND = declare("non-scalar-backward", Rank.EXCEPTION)
 
 
-def non_scalar(failure: NonScalar) -> Finding:
+class NonScalarLosses(Rule):
+    kinds = (KIND,)
+    needs = Topic.FAILURES, Topic.LINEAGE
+
+    def explain(self, failure: Failure, history: History) -> Draft | None:
+        return _non_scalar(failure) if isinstance(failure, NonScalar) else None
+
+
+def _non_scalar(failure: NonScalar) -> Draft:
     loss = named(failure.name, "the loss")
     needs = "the gradient given for it has another shape"
     if "scalar" in failure.error:
         needs = "a backward pass can start unaided only from a single number"
-    return finding(
-        "non-scalar-backward",
+    return Draft(
+        KIND,
         "error",
         failure.location,
         f"{loss}, from {line(failure.made_at, failure.location)}, has shape "

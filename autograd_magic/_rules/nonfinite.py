@@ -4,10 +4,13 @@ import math
 import re
 
 from .._analysis.paths import Paths, descendants
-from .._model import Finding
 from .._model.evidence.history import History, Nonfinite, PassFacts
 from .node_kinds import RESHAPING, kind_of, op_name
-from .wording import finding, in_module, joined, line, listed, number
+from .registry import Rank, declare
+from .wording import Draft, in_module, joined, line, listed, number
+
+FORWARD = declare("nonfinite-forward", Rank.VALUES)
+GRAD = declare("nonfinite-grad", Rank.VALUES)
 
 _OVERFLOWING_NORM = 1e18  # Its square is near the end of single precision.
 _COMPLAINT = re.compile(r"(?i)\bnan\b|finite|invalid values|between 0 and 1|^AssertionError$")
@@ -48,13 +51,13 @@ def _is_bad(norm: float | None) -> bool:
     return norm is not None and not math.isfinite(norm)
 
 
-def nonfinite_forward(facts: PassFacts) -> Finding | None:
+def nonfinite_forward(facts: PassFacts) -> Draft | None:
     origin, run = facts.loss_nonfinite, facts.run
     if origin is None and not _is_bad(facts.loss):
         return None
     if origin is None:
-        return finding(
-            "nonfinite-forward",
+        return Draft(
+            FORWARD,
             "error",
             run.columns.location[run.roots[0]] or run.location,
             f"The loss is {facts.loss}. The op that made it so was not seen: it ran before "
@@ -67,10 +70,10 @@ def nonfinite_forward(facts: PassFacts) -> Finding | None:
     message, fix = _story(origin)
     loss = "the loss" if facts.loss is None else f"the loss, which is {facts.loss}"
     message += f" That reached {loss}."
-    return finding("nonfinite-forward", "error", origin.location, message, fix, related)
+    return Draft(FORWARD, "error", origin.location, message, fix, related)
 
 
-def refused_nan(history: History) -> Finding | None:
+def refused_nan(history: History) -> Draft | None:
     """Some ops and checks raise on a NaN, before it can reach a backward pass."""
     origin = history.last_nan
     if origin is None or not _COMPLAINT.search(history.error or ""):
@@ -78,7 +81,7 @@ def refused_nan(history: History) -> Finding | None:
     message, fix = _story(origin)
     message += f" The exception on {line(history.error_at, origin.location)} came after that."
     related = [("infinity from", origin.infinity_from), ("raised", history.error_at)]
-    return finding("nonfinite-forward", "error", origin.location, message, fix, related)
+    return Draft(FORWARD, "error", origin.location, message, fix, related)
 
 
 def _story(origin: Nonfinite) -> tuple[str, str]:
@@ -180,7 +183,7 @@ def is_overflow(facts: PassFacts, paths: Paths, node: int) -> bool:
 
 def nonfinite_grad(
     facts: PassFacts, paths: Paths, node: int, raised_at: int | None = None
-) -> Finding:
+) -> Draft:
     columns = facts.run.columns
     op, location = op_name(columns.name[node]), columns.location[node]
     below = descendants(paths.children, [node])
@@ -198,7 +201,7 @@ def nonfinite_grad(
         f"The backward of `{op}`{in_module(columns.module[node])} turned a finite gradient (norm "
         f"{number(columns.grad_norm[node] or 0)}) into {what}{effect}"
     )
-    fix = _cure(op, "Keep this op's inputs finite, and away from where its slope is infinite.")
+    fix = _cure(op, "Keep this op's inputs finite, and away from where its derivative is infinite.")
     origin = facts.nonfinite_at.get(location)
     if origin is not None:
         message += (
@@ -213,4 +216,4 @@ def nonfinite_grad(
         ("its backward", facts.definitions.get(node)),
         ("backward", facts.run.location),
     ]
-    return finding("nonfinite-grad", "error", location or facts.run.location, message, fix, related)
+    return Draft(GRAD, "error", location or facts.run.location, message, fix, related)

@@ -1,135 +1,155 @@
-"""Applies the rules to each pass as it ends, and puts their findings in order."""
+"""Runs the rules of one recording, each apart from the others, and ranks what they find."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import get_args
 
 from .._analysis.paths import Paths
 from .._model import Finding, Location
-from .._model.evidence import failures as raised
-from .._model.evidence.history import History, PassFacts
-from . import custom, cuts, devices, freed, inplace, non_scalar, unreached, untrained
-from .gradient_health import GradientHealth
-from .growth import growth
-from .indexing import slow_indexing
-from .races import races
-from .stale import stale
+from .._model.evidence.failures import Failure
+from .._model.evidence.history import History, Leaf, PassFacts
+from .._model.evidence.topics import Topic
+from .._model.records import Severity
+from .._torch.faults import Report, report_errors
+from .first_nonfinite import Blame, FirstNonfinite
+from .registry import DECLARED, Rule, rules_for
+from .wording import Draft
 
 MAX_FINDINGS = 20
-_SEVERITIES = ("error", "warning", "note")
-# Causes before what they can cause.
-_ORDER = (
-    "shared-grad-race",
-    "device-mismatch",
-    "bad-custom-backward",
-    "non-scalar-backward",
-    "inplace-modified",
-    "graph-freed",
-    "graph-cut",
-    "no-grad-param",
-    "stale-grad",
-    "exploding-grad",
-    "nonfinite-forward",
-    "nonfinite-grad",
-    "vanishing-grad",
-    "graph-growth",
-    "slow-indexing",
-)
-_EFFECTS = {
-    "shared-grad-race": ("stale-grad", "no-grad-param", "inplace-modified"),
-    "inplace-modified": ("graph-growth",),
-    "graph-freed": ("graph-growth",),
-    "stale-grad": ("exploding-grad",),
-}
+_SEVERITIES = get_args(Severity)
 
 
-def _explain(failure: raised.Failure, history: History) -> Finding:
-    match failure:
-        case raised.Overwritten():
-            return inplace.overwritten(failure)
-        case raised.ForbiddenWrite():
-            return inplace.forbidden_write(failure)
-        case raised.Freed():
-            return freed.freed(failure)
-        case raised.MixedDevices():
-            return devices.mixed_devices(failure)
-        case raised.RefusedGradient():
-            return custom.refused_gradient(failure)
-        case raised.NonScalar():
-            return non_scalar.non_scalar(failure)
-    assert isinstance(failure, raised.NoHistory)
-    return cuts.no_history(failure, history)
+def needs(mute: Iterable[str], breaks_at_nan: bool = False) -> frozenset[Topic]:
+    """The evidence that the rules will read."""
+    wanted = frozenset(DECLARED).difference(mute).union(FirstNonfinite.kinds * breaks_at_nan)
+    return frozenset(topic for rule in rules_for(wanted) for topic in rule.needs)
+
+
+def _without_effects(drafts: Iterable[Draft]) -> list[Draft]:
+    """One for each kind and line, most important first."""
+    distinct: dict[tuple[str, Location | None], Draft] = {}
+    for draft in sorted(drafts, key=_importance):
+        distinct.setdefault((draft.kind, draft.location), draft)
+    found = distinct.values()
+    return [effect for effect in found if not any(_explains(cause, effect) for cause in found)]
+
+
+def _importance(draft: Draft) -> tuple[int, int, str]:
+    return _SEVERITIES.index(draft.severity), DECLARED[draft.kind].rank, draft.kind
+
+
+def _explains(cause: Draft, effect: Draft) -> bool:
+    test = DECLARED[cause.kind].explains.get(effect.kind)
+    return test is not None and test(cause, effect)
+
+
+def _declared(drafts: Iterable[Draft | None]) -> Iterable[Draft]:
+    for draft in filter(None, drafts):
+        _importance(draft)  # Raises here, where it costs only the rule that is at fault.
+        yield draft
 
 
 class Review:
-    """Keeps only what the findings need, so a pass can be dropped once it has been added."""
+    """Its caller holds one lock around every call."""
 
-    def __init__(self) -> None:
-        self._failures: dict[object, raised.Failure] = {}
-        self._found: dict[object, Finding] = {}
-        self._withheld: dict[object, custom.Withheld] = {}
-        self.health = GradientHealth()
+    def __init__(self, mute: Iterable[str], report: Report) -> None:
+        self._mute, self._report = frozenset(mute), report
+        self._rules: dict[type[Rule], Rule] = {}
+        self._readers: list[Rule] = []
+        """Those that look at passes."""
+        self._failures: dict[object, Failure] = {}
+        self._explained: dict[object, list[Draft]] = {}
         self._completed = self._unfinished = 0
+        self._reached: Iterable[Leaf] = ()
+        self._leaf_counts = 0, 0
+        """How many leaves there were at the last two calls of `sightings`."""
+        self._start(frozenset(DECLARED) - self._mute)
 
-    def add_failure(self, failure: raised.Failure) -> None:
+    def _start(self, wanted: frozenset[str]) -> None:
+        for rule in rules_for(wanted):
+            if rule not in self._rules:
+                with self._apart(rule.kinds):
+                    self._rules[rule] = rule(*(self._rules[used] for used in rule.uses))
+                    if vars(rule).keys() & {"add_pass", "add_unfinished_pass"}:
+                        self._readers.append(self._rules[rule])
+
+    def _apart(self, kinds: Iterable[str]) -> report_errors:
+        return report_errors(self._report, f"findings of the kind {' or '.join(kinds)}")
+
+    def add_failure(self, failure: Failure) -> None:
         key = type(failure), failure.location
         if key in self._failures or len(self._failures) < MAX_FINDINGS:
             self._failures[key] = failure
 
     def add_pass(self, facts: PassFacts) -> None:
-        if facts.run.status != "completed":
-            self._unfinished += 1
-            self.health.add_failed(facts)
-            return
-        self._completed += facts.run.kind == "backward"
-        paths = Paths(facts)
-        self.health.add(facts, paths)
-        for found in (cuts.constant_term(facts), *slow_indexing(facts, paths)):
-            if found is not None:
-                self._found.setdefault((found.kind, found.location), found)
-        for refusal in custom.withheld_gradients(facts, paths):
-            self._withheld.setdefault(refusal[:3], refusal)
+        is_complete, paths = facts.run.status == "completed", Paths(facts)
+        self._completed += is_complete and facts.run.kind == "backward"
+        self._unfinished += not is_complete
+        self._reached = facts.leaves.values()
+        for rule in self._readers:
+            with self._apart(rule.kinds):
+                (rule.add_pass if is_complete else rule.add_unfinished_pass)(facts, paths)
 
-    def findings(self, history: History, mute: frozenset[str]) -> list[Finding]:
-        distinct: dict[tuple[str, Location | None], Finding] = {}
-        for found in sorted(self._all(history), key=lambda f: _SEVERITIES.index(f.severity)):
-            distinct.setdefault((found.kind, found.location), found)
-        for kind, location in list(distinct):
-            if kind == "graph-cut":
-                distinct.pop(("no-grad-param", location), None)
-        causes = {found.kind for found in distinct.values() if found.severity != "note"}
-        effects = {effect for cause in causes for effect in _EFFECTS.get(cause, ())}
-        if "stale-grad" in causes and self.health.follows_divergence:
-            effects |= {"nonfinite-forward", "nonfinite-grad"}
-        kept = [
-            found
-            for found in distinct.values()
-            if found.kind not in mute and (found.kind not in effects or self._ended_cell(found))
-        ]
-        kept.sort(key=lambda f: (_SEVERITIES.index(f.severity), _ORDER.index(f.kind)))
-        return kept[:MAX_FINDINGS]
+    def sightings(self, history: History) -> list[tuple[str, Location | None]]:
+        """What the latest pass shows, at a cost that does not grow with the passes before it."""
+        # A new leaf is looked at twice, since its optimizer steps only after its first pass.
+        (older, newer), leaves = self._leaf_counts, history.leaves
+        self._leaf_counts = newer, len(leaves)
+        recent = replace(history, leaves=list(dict.fromkeys([*leaves[older:], *self._reached])))
+        found = _without_effects(self._drafts(recent, is_recent=True))
+        return [(draft.kind, draft.location) for draft in found if draft.kind not in self._mute]
 
-    @staticmethod
-    def _ended_cell(found: Finding) -> bool:
-        return found.severity == "error" and not found.kind.startswith("nonfinite")
+    def findings(self, history: History) -> list[Finding]:
+        return self._written(self._drafts(history), self._mute)
 
-    def _all(self, history: History) -> Iterator[Finding]:
-        for failure in self._failures.values():
-            found = _explain(failure, history)
-            was_caught = failure.error != history.error
-            yield replace(found, severity="warning") if was_caught else found
-        yield from races(history)
-        non_leaves = [untrained.non_leaf(each, history) for each in history.non_leaves.values()]
-        yield from filter(None, non_leaves)
-        # What an unfinished pass or loop would have reached is unknown.
+    def _drafts(self, history: History, is_recent: bool = False) -> list[Draft]:
+        drafts: list[Draft] = []
+        for key, failure in self._failures.items():
+            if not (is_recent and key in self._explained):
+                self._explained[key] = self._explain(failure, history)
+            drafts += self._explained[key]
         was_stopped = (history.error or "").startswith(("KeyboardInterrupt", "TimeoutError"))
-        if self._completed and not (self._unfinished or self._failures or was_stopped):
-            yield from unreached.unreached(history, self._withheld.values())
-            yield from untrained.wiped(history)
-            yield from untrained.untrainable(history)
-            if not any(non_leaves):
-                yield from untrained.left_out(history)
-        yield from self._found.values()
-        yield from stale(history)
-        yield from self.health.findings(history)
-        if not any(non_leaves):
-            yield from growth(history)
+        is_clean = self._completed and not (self._unfinished or self._failures or was_stopped)
+        for rule in self._rules.values():
+            if is_clean or not rule.needs_clean_run:
+                with self._apart(rule.kinds):
+                    drafts += _declared((rule.sightings if is_recent else rule.findings)(history))
+        return drafts
+
+    def _explain(self, failure: Failure, history: History) -> list[Draft]:
+        drafts: list[Draft] = []
+        for rule in self._rules.values():
+            with self._apart(rule.kinds):
+                drafts += _declared([rule.explain(failure, history)])
+        was_caught = failure.error != history.error
+        return [replace(draft, severity="warning") if was_caught else draft for draft in drafts]
+
+    def _written(self, drafts: list[Draft], mute: frozenset[str]) -> list[Finding]:
+        findings = []
+        for draft in [x for x in _without_effects(drafts) if x.kind not in mute][:MAX_FINDINGS]:
+            with self._apart([draft.kind]):
+                findings.append(draft.finding())
+                continue
+            # Its effects are then all that there is to tell.
+            return self._written([other for other in drafts if other is not draft], mute)
+        return findings
+
+    def foresee(self, facts: PassFacts) -> Blame | None:
+        """For `--break-at nan`, whatever is muted: what a pass that is still running will show."""
+        with self._apart(FirstNonfinite.kinds):
+            return self._nonfinite().foresee(facts)
+        return None
+
+    def keep(self, blame: Blame, history: History) -> list[Finding]:
+        """Puts it among the findings. Returns its causes, if the trace will give those instead."""
+        self._nonfinite().keep(blame)
+        kind, found = blame.draft.kind, self._written(self._drafts(history), frozenset())
+        if any(finding.kind == kind for finding in found):
+            return []
+        return [finding for finding in found if kind in DECLARED[finding.kind].explains]
+
+    def _nonfinite(self) -> FirstNonfinite:
+        self._start(frozenset(FirstNonfinite.kinds))
+        rule = self._rules[FirstNonfinite]
+        assert isinstance(rule, FirstNonfinite)
+        return rule

@@ -2,14 +2,62 @@
 
 from collections.abc import Iterable, Iterator
 
-from .._model import Finding, Location
-from .._model.evidence.history import Cut, History, Leaf
+from .._analysis.paths import Paths
+from .._model import Location
+from .._model.evidence.history import Cut, History, Leaf, PassFacts
+from .._model.evidence.topics import Topic
 from .._model.records import Severity
-from .custom import Withheld, starved_by
+from .custom import Withheld, starved_by, withheld_gradients
 from .cuts import ACCIDENTS, cut_finding, likeliest
-from .wording import finding, line, listed
+from .registry import Rank, Rule, declare
+from .wording import Draft, Related, line, listed
 
-KIND = "no-grad-param"
+KIND = declare("no-grad-param", Rank.MISSING_GRADIENT)
+
+
+class Unreached(Rule):
+    kinds = KIND, "graph-cut", "bad-custom-backward"
+    needs = Topic.LINEAGE, Topic.LEAVES, Topic.MODELS, Topic.EDGES, Topic.FAILURES
+    needs_clean_run = True
+
+    def __init__(self) -> None:
+        self._withheld: dict[object, Withheld] = {}
+
+    def add_pass(self, facts: PassFacts, paths: Paths) -> None:
+        for refusal in withheld_gradients(facts, paths):
+            self._withheld.setdefault(refusal[:3], refusal)
+
+    def findings(self, history: History) -> Iterator[Draft]:
+        return _unreached(history, self._withheld.values())
+
+
+class ConstantTerms(Rule):
+    """A term of the loss that was cut off from parameters, which other terms may still reach."""
+
+    kinds = ("graph-cut",)
+    needs = Topic.LINEAGE, Topic.LEAVES
+
+    def __init__(self) -> None:
+        self._found: dict[Location | None, Draft] = {}
+
+    def add_pass(self, facts: PassFacts, paths: Paths) -> None:
+        if facts.constant_term is None or facts.run.kind != "backward":
+            return
+        cut, bits, added_at = facts.constant_term
+        behind = [leaf for leaf in facts.leaves.values() if leaf.bit & bits and leaf.is_parameter]
+        if behind and cut.location not in self._found:
+            self._found[cut.location] = cut_finding(
+                cut,
+                "warning",
+                lambda: (
+                    f"The result is added to the loss on {line(added_at, cut.location)} as a "
+                    f"constant, so that term gives {listed(behind)} no gradient."
+                ),
+                [("added to the loss", added_at)],
+            )
+
+    def findings(self, history: History) -> Iterable[Draft]:
+        return self._found.values()
 
 
 class _Intent:
@@ -60,8 +108,7 @@ def crashed_at(location: Location | None, history: History) -> bool:
     return location is not None and location == history.error_at and "None" in (history.error or "")
 
 
-def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Finding]:
-    intent = _Intent(history)
+def _unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Draft]:
     starved = {
         leaf: None
         for leaf in history.leaves
@@ -69,6 +116,9 @@ def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Findin
         and not (leaf.got_gradient or leaf.set_by_hand)
         and (leaf.steps or not leaf.pruned)
     }
+    if not starved:
+        return
+    intent = _Intent(history)
     for refusal in withheld:
         if theirs := [leaf for leaf in refusal.leaves if leaf in starved]:
             is_meant = intent.has_no_optimizer or any(map(intent.is_optimised, theirs))
@@ -91,7 +141,7 @@ def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Findin
         first = leaves[0]
         related = [("optimizer step", first.stepped_at), (".grad is None", first.missed_at)]
         if isinstance(cause, Cut):
-            yield cut_finding(cause, severity, f"So {listed(leaves)} got no gradient.", related)
+            yield _behind_a_cut(leaves, cause, severity, related)
         elif cause:
             yield _off_the_path(leaves, severity, related)
         elif successors := _successors(first, history):
@@ -100,20 +150,23 @@ def unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Findin
             yield _unused(leaves, severity, related, nothing_trained and first.steps > 0)
 
 
-Related = list[tuple[str, Location | None]]
+def _behind_a_cut(leaves: list[Leaf], cut: Cut, severity: Severity, related: Related) -> Draft:
+    return cut_finding(cut, severity, lambda: f"So {listed(leaves)} got no gradient.", related)
 
 
 def _them(leaves: list[Leaf]) -> str:
     return "it" if len(leaves) == 1 else "them"
 
 
-def _off_the_path(leaves: list[Leaf], severity: Severity, related: Related) -> Finding:
-    return finding(
+def _off_the_path(leaves: list[Leaf], severity: Severity, related: Related) -> Draft:
+    return Draft(
         KIND,
         severity,
         leaves[0].used_at,
-        f"{listed(leaves)} got no gradient: what this line computes from {_them(leaves)} "
-        "never reaches a loss that backward() is called on.",
+        lambda: (
+            f"{listed(leaves)} got no gradient: what this line computes from {_them(leaves)} "
+            "never reaches a loss that backward() is called on."
+        ),
         "Pass the result on, or add its term to the loss. If they should not train, freeze them "
         "with requires_grad_(False).",
         [("created", leaves[0].made_at), *related],
@@ -128,38 +181,42 @@ def _successors(leaf: Leaf, history: History) -> list[Leaf]:
     return [x for x in later if x.is_parameter and x.got_gradient and not (x.steps or x.updates)]
 
 
-def _replaced(leaves: list[Leaf], successors: list[Leaf], severity: Severity) -> Finding:
+def _replaced(leaves: list[Leaf], successors: list[Leaf], severity: Severity) -> Draft:
     location, enrolled_at = successors[0].made_at, leaves[0].enrolled_at
-    return finding(
+    return Draft(
         KIND,
         severity,
         location,
-        f"This line makes {listed(successors)} after the optimizer on "
-        f"{line(enrolled_at, location)}, which does not update them. It holds {listed(leaves)} "
-        "instead, which no traced op used and which got no gradient.",
+        lambda: (
+            f"This line makes {listed(successors)} after the optimizer on "
+            f"{line(enrolled_at, location)}, which does not update them. It holds {listed(leaves)} "
+            "instead, which no traced op used and which got no gradient."
+        ),
         "Create the optimizer after this line.",
         [("optimizer", enrolled_at), ("optimizer step", leaves[0].stepped_at)],
     )
 
 
-def _unused(leaves: list[Leaf], severity: Severity, related: Related, is_all: bool) -> Finding:
+def _unused(leaves: list[Leaf], severity: Severity, related: Related, is_all: bool) -> Draft:
     first = leaves[0]
     if is_all:
-        return finding(
+        return Draft(
             KIND,
             severity,
             first.enrolled_at or first.stepped_at,
-            f"The optimizer holds {listed(leaves)}, but the traced forward pass used none of "
-            "them, so its steps change nothing.",
+            lambda: (
+                f"The optimizer holds {listed(leaves)}, but the traced forward pass used none of "
+                "them, so its steps change nothing."
+            ),
             "Create the optimizer from the parameters of the model that you run, after the last "
             "line that replaces it or its layers.",
             [("created", first.made_at), *related],
         )
-    return finding(
+    return Draft(
         KIND,
         severity,
         first.made_at or first.missed_at or first.stepped_at or first.enrolled_at,
-        f"{listed(leaves)} got no gradient: no traced op used {_them(leaves)}.",
+        lambda: f"{listed(leaves)} got no gradient: no traced op used {_them(leaves)}.",
         "Use them in forward(), or remove them. If one replaced another, create the optimizer "
         "after that.",
         related,

@@ -1,34 +1,92 @@
 """`vanishing-grad`: a gradient that dies in one op, or fades over depth."""
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._analysis.paths import Paths, descendants
-from .._model import Finding
-from .._model.evidence.history import Leaf, PassFacts
+from .._model import Location
+from .._model.evidence.history import History, Leaf, PassFacts
+from .._model.evidence.topics import Topic
+from .first_nonfinite import FirstNonfinite
 from .node_kinds import FLAT, PRODUCTS, RECTIFYING, REDUCING, SATURATING, kind_of, op_name
+from .registry import Rank, Rule, declare
 from .slopes import deepest, slopes_to, trend
-from .wording import finding, in_module, listed, number
+from .wording import Draft, in_module, listed, number
 
-KIND = "vanishing-grad"
+KIND = declare("vanishing-grad", Rank.VALUES)
 FAINT = 1e-5
 """Of the largest gradient in the pass."""
 DECADES_OVER_DEPTH = 6
 DECADES_IN_ONE_OP = 5
 MIN_DEAD_VALUES = 8
+MIN_DEAD_PASSES = 5
 _UNDERFLOWING = 1e-35
 _SOLVED_LOSS = 1e-3
 
 
 class Vanished(NamedTuple):
-    finding: Finding
+    draft: Draft
     leaves: list[Leaf]
     can_begin_late: bool = False
     """Units can die in training; the other causes count only if they were there from the start."""
 
 
-def vanished(facts: PassFacts, paths: Paths, cleared: Container[Leaf]) -> Iterator[Vanished]:
+@dataclass
+class _Streak:
+    """The passes in a row in which one leaf's gradient vanished."""
+
+    first: Vanished
+    passes: int
+    from_the_start: bool
+
+
+class Vanishing(Rule):
+    kinds = (KIND,)
+    needs = Topic.NORMS, Topic.EDGES, Topic.LINEAGE, Topic.LEAVES
+    uses = (FirstNonfinite,)
+
+    def __init__(self, nonfinite: FirstNonfinite) -> None:
+        self._nonfinite = nonfinite
+        self._streaks: dict[Leaf, _Streak] = {}
+        self._sound: set[Leaf] = set()
+        self._sound_inputs: set[Location | None] = set()
+        """Lines that make a new leaf in each step, of which one got a sound gradient."""
+
+    def add_pass(self, facts: PassFacts, paths: Paths) -> None:
+        if self._nonfinite.largest is None:
+            return
+        victims = {x: found for found in _vanished(facts, paths, self._sound) for x in found.leaves}
+        for leaf in facts.reached if victims or self._streaks else ():
+            if leaf not in victims:
+                self._streaks.pop(leaf, None)
+            elif leaf in self._streaks:
+                self._streaks[leaf].passes += 1
+            else:
+                self._streaks[leaf] = _Streak(victims[leaf], 1, leaf not in self._sound)
+        sound = [leaf for leaf in facts.reached if leaf not in victims]
+        self._sound.update(sound)
+        self._sound_inputs.update(leaf.made_at for leaf in sound if not leaf.is_parameter)
+
+    def findings(self, history: History) -> Iterable[Draft]:
+        return self._lasting(list(self._streaks))
+
+    def sightings(self, recent: History) -> Iterable[Draft]:
+        return self._lasting([leaf for leaf in recent.leaves if leaf in self._streaks])
+
+    def _lasting(self, leaves: list[Leaf]) -> Iterable[Draft]:
+        found = {}
+        for leaf in reversed(leaves):
+            streak = self._streaks[leaf]
+            is_always = leaf.is_parameter or leaf.made_at not in self._sound_inputs
+            has_died = streak.first.can_begin_late and streak.passes >= MIN_DEAD_PASSES
+            if (streak.from_the_start and is_always) or has_died:
+                found[streak.first.draft.location] = streak.first.draft
+        return found.values()
+
+
+def _vanished(facts: PassFacts, paths: Paths, cleared: Container[Leaf]) -> Iterator[Vanished]:
     """`cleared` are leaves that an earlier pass gave a sound gradient."""
     norms = facts.run.columns.grad_norm
     seed = max((norms[root] or 0.0 for root in facts.run.roots), default=0.0)
@@ -67,10 +125,10 @@ def _dead(facts: PassFacts, paths: Paths, dead: list[int], is_solved: bool) -> I
             continue
         op = f"`{op_name(columns.name[node])}`{in_module(columns.module[node])}"
         if is_flat:
-            cause = f"{op} has zero slope everywhere"
+            cause = f"{op} has a derivative of zero everywhere"
             fix = "Pass the gradient around it, as in `x + (x.round() - x).detach()`, or smooth it."
         elif kind in SATURATING:
-            cause = f"Every input of {op} is where its slope is zero"
+            cause = f"Every input of {op} is where its derivative is zero"
             fix = _saturation_cure(kind)
             if _is_hinge(facts, paths, node):
                 continue
@@ -90,7 +148,7 @@ def _dead(facts: PassFacts, paths: Paths, dead: list[int], is_solved: bool) -> I
         )
         related = [("initialised", leaves[0].made_at)]
         is_chance = kind in RECTIFYING and math.prod(_shape(facts, node)) < MIN_DEAD_VALUES
-        found = finding(KIND, "note" if is_chance else "warning", location, message, fix, related)
+        found = Draft(KIND, "note" if is_chance else "warning", location, message, fix, related)
         yield Vanished(found, leaves, kind in RECTIFYING)
 
 
@@ -160,5 +218,5 @@ def _faded(
         return None
     victim = facts.leaves[leaf]
     message = f"{cause} {listed([victim])} gets {number(columns.grad_norm[leaf] or 0)}."
-    found_here = finding(KIND, "warning", location, message, fix, [("initialised", victim.made_at)])
+    found_here = Draft(KIND, "warning", location, message, fix, [("initialised", victim.made_at)])
     return Vanished(found_here, [facts.leaves[index] for index in faint])

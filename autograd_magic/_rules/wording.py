@@ -1,7 +1,8 @@
 """How findings write names, lines and numbers."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from .._model import Finding, Location
 from .._model.evidence.history import Leaf
@@ -10,16 +11,29 @@ from .._model.records import Severity
 _MOST_NAMED = 3
 
 
-def finding(
-    kind: str,
-    severity: Severity,
-    location: Location | None,
-    message: str,
-    fix: str,
-    related: Iterable[tuple[str, Location | None]] = (),
-) -> Finding:
-    others = {label: place for label, place in related if place and place != location}
-    return Finding(kind, severity, location, _sentences(message), fix, others)
+Related = Sequence[tuple[str, Location | None]]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A finding that may yet be left out, as a repeat or as the effect of another."""
+
+    kind: str
+    severity: Severity
+    location: Location | None
+    message: str | Callable[[], str]
+    """A function, where the rule is asked after every pass. It must not hold on to a pass."""
+    fix: str
+    related: Related = ()
+    is_aftermath: bool = False
+    """It came at the end of a long build-up, which another rule may know the cause of."""
+
+    def text(self) -> str:
+        return _sentences(self.message if isinstance(self.message, str) else self.message())
+
+    def finding(self) -> Finding:
+        others = {label: at for label, at in self.related if at and at != self.location}
+        return Finding(self.kind, self.severity, self.location, self.text(), self.fix, others)
 
 
 def _sentences(text: str) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 import torch
 
-from autograd_magic._model.kinds import KINDS
+from autograd_magic._rules import KINDS
 from tests.rules.cells.batches import BATCHES
 from tests.rules.running import check, run
 from tests.support.capabilities import SHOWS_BACKWARD_CALLS
