@@ -13,7 +13,7 @@ from .faults import Report, report_errors
 from .patches import Patch, Patches
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_DYNAMO = "torch._dynamo.eval_frame"
+_DYNAMO = private.DYNAMO_FRAMES
 _DISABLED_FROM_START = os.environ.get("TORCH_COMPILE_DISABLE") == "1"
 
 
@@ -44,15 +44,15 @@ def is_being_traced_by_compiler() -> bool:
 
 
 def compiled_autograd_is_on() -> bool:
-    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    module = sys.modules.get(private.COMPILED_AUTOGRAD)
     return bool(getattr(module, "compiled_autograd_enabled", False))
 
 
 def original_code(code: CodeType) -> CodeType:
     """The code that Dynamo rewrote into this, perhaps by way of a function that resumes it."""
     with suppress(KeyError, AttributeError):
-        code = sys.modules["torch._dynamo.utils"].orig_code_map.get(code) or code
-        resuming = sys.modules["torch._dynamo.resume_execution"].ContinueExecutionCache
+        code = sys.modules[private.DYNAMO_UTILS].orig_code_map.get(code) or code
+        resuming = sys.modules[private.DYNAMO_RESUMING].ContinueExecutionCache
         if resumed := resuming.generated_code_metadata.get(code):
             code = resumed.code
     return code

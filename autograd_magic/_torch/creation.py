@@ -64,7 +64,8 @@ def written_by(args: Sequence[object]) -> object:
     target = args[0] if args else None
     if isinstance(target, torch.Tensor):
         with private.without_torch_function():
-            return target if target._base is None else target._base
+            base = getattr(target, "_base", None)
+            return target if base is None else base
     return None
 
 

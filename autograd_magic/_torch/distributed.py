@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import private
 from .tensors import unwatched
 
 
@@ -18,7 +19,7 @@ def group_size() -> int:
 
 
 def _fsdp_parameters() -> Iterator[Any]:
-    registry = sys.modules.get("torch.distributed._composable_state")
+    registry = sys.modules.get(private.FSDP_REGISTRY)
     for reference in list(registry._module_state_mapping.values()) if registry else ():
         state = getattr(reference(), "__dict__", {})
         for group in state.get("_fsdp_param_groups") or [state.get("_fsdp_param_group")]:
@@ -46,9 +47,13 @@ def _is_in_bucket(gradient: Tensor | None) -> bool:
 def why_pass_cannot_be_undone(leaves: Collection[Tensor]) -> str | None:
     if not group_size():
         return None
-    if _is_sharded(leaves):
-        return "FSDP writes its shards of the gradients as it goes, which cannot be undone"
-    with unwatched():
-        if any(_is_in_bucket(leaf.grad) for leaf in leaves):
-            return "the gradients are views of buckets, which other ranks add to in the background"
+    try:
+        if _is_sharded(leaves):
+            return "FSDP writes its shards of the gradients as it goes, which cannot be undone"
+        with unwatched():
+            is_shared = any(_is_in_bucket(leaf.grad) for leaf in leaves)
+    except AttributeError:
+        return "this version of torch does not show whether other ranks share the gradients"
+    if is_shared:
+        return "the gradients are views of buckets, which other ranks add to in the background"
     return None

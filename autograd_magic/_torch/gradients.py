@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
 from .facts_tensors import revive
 from .graph import Graph
@@ -98,7 +99,7 @@ def detached_copy(tensor: Tensor) -> Tensor:
 
 
 def _version(tensor: Tensor | None) -> int:
-    return 0 if tensor is None or tensor.is_inference() else tensor._version
+    return 0 if tensor is None or tensor.is_inference() else getattr(tensor, "_version", 0)
 
 
 def has_tensor_hooks(leaf: Tensor) -> bool:
@@ -109,9 +110,9 @@ def has_tensor_hooks(leaf: Tensor) -> bool:
 
 def may_write_gradients_early(graph: Graph) -> bool:
     """A user's Function can write a `.grad` itself, before the engine comes to that leaf."""
-    kinds = set(map(type, graph.nodes))
-    functions = (getattr(kind, "_forward_cls", None) for kind in kinds)
-    return any(f is not None and not f.__module__.startswith("torch.") for f in functions)
+    kinds = (kind for kind in set(map(type, graph.nodes)) if issubclass(kind, BackwardCFunction))
+    functions = (getattr(kind, "_forward_cls", object) for kind in kinds)
+    return any(not function.__module__.startswith("torch.") for function in functions)
 
 
 def updates_running_statistics(node: Any) -> bool:

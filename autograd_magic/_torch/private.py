@@ -1,6 +1,6 @@
-"""Every private name that we take from torch's modules, with what it costs if a torch lacks it.
+"""Every private name that we take from torch, with what it costs if a torch lacks it.
 
-A missing name gets an inert stand-by, its features are switched off, and each trace says so.
+A missing name gets an inert fallback, its features are switched off, and each trace says so.
 """
 
 import enum
@@ -27,9 +27,11 @@ class Feature(enum.Enum):
     NESTING = "a nested pass is not tied to the node that started it"
     NATIVE_PASSES = "passes that C++ code starts are not recorded"
     SCALERS = "a stop may leave a GradScaler in the middle of a step"
+    VERSIONS = "a stop cannot tell what else has written to a gradient or a weight"
 
 
 _missing: dict[str, tuple[Feature, ...]] = {}
+simulator_lacks: list[str] = []
 
 
 def has(feature: Feature) -> bool:
@@ -51,6 +53,13 @@ def _find(path: str, *needed_for: Feature, otherwise: object = None) -> Any:
         if needed_for:
             _missing[path] = needed_for
         return otherwise
+
+
+def _find_for_simulator(path: str) -> Any:
+    """What this lacks is for `simulate_devices()` to report, and not for every trace."""
+    if (found := _find(path)) is None:
+        simulator_lacks.append(f"torch.{path}")
+    return found
 
 
 def _no(*_: object) -> bool:
@@ -106,6 +115,16 @@ data_address = _find("_C._data_address", _FINDINGS, Feature.VALUES)
 jit_is_tracing = _find("_C._is_tracing", *_READING, otherwise=_no)
 storage_use_count = _find("_C._storage_Use_Count", Feature.SAVED_MEMORY)
 
+# Attributes of tensors, storages and nodes. For speed, their users read them directly.
+_find("Tensor._version", _FINDINGS, Feature.SAVED_MEMORY, Feature.VERSIONS)
+_find("Tensor._base", _FINDINGS, Feature.SAVED_MEMORY)
+_find("Tensor._is_zerotensor", *_READING)
+_find("Tensor._use_count", Feature.SAVED_MEMORY)
+_find("UntypedStorage._cdata", Feature.SAVED_MEMORY)
+_find("_C._FunctionBase._raw_saved_tensors", Feature.SAVED_MEMORY)
+_find("_C._functions.MulBackward0._raw_saved_self", Feature.SAVED_MEMORY)
+_find("_C._FunctionBase._sequence_nr", *_LINES)
+
 # These only spare work, or are known to be absent from some versions.
 dispatch_keys = _find("_C._dispatch_keys")
 foreach_norm = _find("_foreach_norm")
@@ -132,3 +151,23 @@ set_frame_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy", _COMP
 tracing_context = _find("_guards.TracingContext.try_get", _COMPILE, otherwise=_nothing)
 dispatch_mode_for = _find("_C._get_dispatch_mode", _COMPILE, otherwise=_nothing)
 PROXY_MODE = _find("_C._TorchDispatchModeKey.PROXY", _COMPILE)
+
+# Modules that are slow to import, and matter only once they are in `sys.modules`.
+DYNAMO_FRAMES = "torch._dynamo.eval_frame"
+DYNAMO_UTILS = "torch._dynamo.utils"
+DYNAMO_RESUMING = "torch._dynamo.resume_execution"
+COMPILED_AUTOGRAD = "torch._dynamo.compiled_autograd"
+FSDP_REGISTRY = "torch.distributed._composable_state"
+
+# The simulated devices.
+set_up_backend = _find_for_simulator(
+    "utils.backend_registration._setup_privateuseone_for_python_backend"
+)
+correct_aliasing = _find_for_simulator("utils._python_dispatch.return_and_correct_aliasing")
+tree_leaves = _find_for_simulator("utils._pytree.tree_leaves")
+tree_map = _find_for_simulator("utils._pytree.tree_map")
+tree_map_only = _find_for_simulator("utils._pytree.tree_map_only")
+TENSOR_DATA = _find_for_simulator("_C.TensorBase.data")
+no_torch_function = _find_for_simulator("_C._disabled_torch_function_impl")
+_find_for_simulator("Tensor._make_wrapper_subclass")
+_find_for_simulator("ops.aten.add.Tensor._schema")

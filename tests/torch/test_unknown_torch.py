@@ -12,6 +12,7 @@ from torch import nn
 import autograd_magic as am
 from tests.support.oracles import bits, traced
 from tests.support.process import run_script
+from tools.torch_fence import torchs_attributes
 
 PACKAGE = Path(am.__file__).parent
 FENCE = PACKAGE / "_torch" / "private.py"
@@ -47,21 +48,8 @@ def test_a_transformer_whose_code_is_warm_keeps_its_fused_kernels():
             assert [bits(model(x, src_key_padding_mask=padding)) for _ in range(50)] == plain
 
 
-def test_private_names_of_torchs_modules_are_taken_in_one_file():
-    private = re.compile(r"torch(\.\w+)*\._(?!_)")
-    found = [
-        f"{file.name}: {text}"
-        for file in PACKAGE.rglob("*.py")
-        if file != FENCE and file.parent.name != "simulated"
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
-        if isinstance(node, ast.Attribute | ast.Import | ast.ImportFrom)
-        and private.match(text := ast.unparse(node).removeprefix("from ").removeprefix("import "))
-    ]
-    assert found == []
-
-
 WITHOUT_EACH_NAME = """
-import json, os, re, signal, sys, types
+import importlib.machinery, json, os, re, signal, sys, types
 import numpy, psutil, torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -86,11 +74,27 @@ class Without(types.ModuleType):
         value = getattr(self._owner_, name)
         return Without(value, self._path_[1:]) if name == self._path_[0] else value
 
-def report(path):
+def hide_name(path):
     import autograd_magic._torch
     sys.modules["torch"] = Without(torch, path.split("."))
     import autograd_magic._torch.private
     sys.modules["torch"] = torch
+
+def hide_attribute(name):
+    '''Misspells it throughout `_torch`, since a built-in type cannot be made to lack it.'''
+    loader = importlib.machinery.SourceFileLoader
+    usual = loader.get_code
+
+    def get_code(self, module):
+        if not module.startswith("autograd_magic._torch"):
+            return usual(self, module)
+        source, count = re.subn(rf"\\b{name}\\b", f"{name}_gone", self.get_source(module))
+        return compile(source, self.path, "exec") if count else usual(self, module)
+
+    loader.get_code = get_code
+
+def report(path):
+    globals()[HIDE](path)
     import autograd_magic as am
     with am.record() as recording:
         is_same = step() == plain
@@ -125,11 +129,40 @@ def test_a_missing_name_costs_a_notice_and_never_the_graph_or_the_stop(tmp_path)
         call.args[0].value: len(call.args) > 1
         for call in ast.walk(ast.parse(FENCE.read_text(encoding="utf-8")))
         if isinstance(call, ast.Call) and getattr(call.func, "id", None) == "_find"
+        if isinstance(call.args[0], ast.Constant)
     }
-    done = run_script(tmp_path, f"PATHS = {list(needed)}\n{WITHOUT_EACH_NAME}")
+    done = run_script(tmp_path, f"HIDE, PATHS = 'hide_name', {list(needed)}\n{WITHOUT_EACH_NAME}")
     whole, *others = map(json.loads, done.stdout.splitlines())
     assert whole[1:4] == [True, [7, 5], 0] and len(others) == len(needed) > 40
     for path, is_same, ran, findings, notices in others:
         assert [is_same, ran, findings] == whole[1:4], path
         assert any(f"no torch.{path}, so" in text for text in notices) == needed[path], path
         assert not [text for text in notices if text.startswith("Could not")], path
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the engine's device threads forbid a fork")
+def test_a_missing_attribute_never_costs_the_import_the_graph_or_the_stop(tmp_path):
+    names = sorted(torchs_attributes())
+    done = run_script(tmp_path, f"HIDE, PATHS = 'hide_attribute', {names}\n{WITHOUT_EACH_NAME}")
+    reports = {name: rest for name, *rest in map(json.loads, done.stdout.splitlines())}
+    assert len(reports) == len(names) + 1 > 30
+    # The one that no pass can be seen without.
+    _, ran, _, notices = reports.pop("_execution_engine")
+    assert ran == [] and any(text.startswith("Could not record any pass") for text in notices)
+    assert {name: rest for name, rest in reports.items() if rest[:3] != [True, [7, 5], 0]} == {}
+    assert any("no torch.Tensor._version_gone, so" in text for text in reports["_version"][3])
+
+
+def test_simulated_devices_name_what_they_lack(tmp_path):
+    script = """
+        import torch, autograd_magic as am
+        del torch.utils._pytree.tree_map_only
+        with am.record() as recording:
+            pass
+        assert not [text for text in recording.trace.notices if "tree_map_only" in text]
+        am.simulate_devices()
+    """
+    if torch.accelerator.is_available():
+        pytest.skip("a real accelerator is refused first")
+    error = run_script(tmp_path, script, check=False).stderr
+    assert re.search(r"Cannot simulate devices: .* no torch.utils._pytree.tree_map_only", error)

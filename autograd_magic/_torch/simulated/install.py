@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, NoReturn
 
 import torch
-from torch.utils import backend_registration
 
+from .. import private
 from ..device_threads import visit
 from .build import BuildError, built_library
 from .recurrent import gru_cell, lstm_cell
@@ -95,10 +95,12 @@ def simulate_devices() -> tuple[torch.device, torch.device]:
     if not is_installed():
         if (real := torch.accelerator.current_accelerator(check_available=True)) is not None:
             _refuse(f"this machine has a real accelerator. Use device={real.type!r} instead")
-        if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+        if not private.set_up_backend:
             _refuse(f"torch {torch.__version__} lacks what they need. Upgrade to torch 2.13")
+        if lacks := ", ".join(private.simulator_lacks):
+            _refuse(f"torch {torch.__version__} has no {lacks}. Try a newer autograd_magic")
         _start_device_threads()
-        backend_registration._setup_privateuseone_for_python_backend(NAME, _Backend())
+        private.set_up_backend(NAME, _Backend())
         kernels = torch.library.Library("aten", "IMPL")
         for op in (aten.empty.memory_format, aten.empty_strided.default):
             kernels.impl(op, partial(_create, op), "PrivateUse1")

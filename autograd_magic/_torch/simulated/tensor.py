@@ -4,26 +4,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from .. import private
+from ..private import tree_leaves, tree_map, tree_map_only
 
 NAME = "sim"
 DEVICE_COUNT = 2
 
 aten: Any = torch.ops.aten
-_DATA: Any = torch._C.TensorBase.data
 _MAY_MIX_DEVICES = {
-    aten.copy_,
-    aten._foreach_copy_,
-    aten._has_compatible_shallow_copy_type,
-    aten.is_same_size,
-    aten._pack_padded_sequence,
+    "copy_",
+    "_foreach_copy_",
+    "_has_compatible_shallow_copy_type",
+    "is_same_size",
+    "_pack_padded_sequence",
 }
-_TAKES_CPU_INDICES = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+_TAKES_CPU_INDICES = {"index", "index_put", "index_put_", "_index_put_impl_"}
 
 
 class SimulatedTensor(Tensor):
-    __torch_function__: Any = torch._C._disabled_torch_function_impl
+    __torch_function__: Any = private.no_torch_function
     cpu_data: Tensor
 
     @staticmethod
@@ -60,14 +60,14 @@ class SimulatedTensor(Tensor):
 
     @property
     def data(self) -> Tensor:
-        data: Tensor = _DATA.__get__(self)
+        data: Tensor = private.TENSOR_DATA.__get__(self)
         return data
 
     @data.setter
     def data(self, value: Tensor) -> None:
         if not isinstance(value, SimulatedTensor):
             raise RuntimeError("The `.data` of a simulated tensor must be on a simulated device.")
-        _DATA.__set__(self, value)
+        private.TENSOR_DATA.__set__(self, value)
         self.cpu_data = value.cpu_data
 
     def tolist(self) -> Any:
@@ -82,10 +82,11 @@ class SimulatedTensor(Tensor):
 
 def _refuse_mixed_devices(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """As CUDA does, which lets through only CPU scalars and CPU indices."""
-    if func.overloadpacket in _MAY_MIX_DEVICES:
+    name = func.overloadpacket.__name__
+    if name in _MAY_MIX_DEVICES:
         return
     operands = tree_leaves((args, kwargs))
-    if func.overloadpacket in _TAKES_CPU_INDICES and isinstance(args[0], SimulatedTensor):
+    if name in _TAKES_CPU_INDICES and isinstance(args[0], SimulatedTensor):
         operands = [args[0], *args[2:], *(i for i in args[1] if isinstance(i, SimulatedTensor))]
     written = args[0] if func._schema.is_mutable and args else None
     devices = dict.fromkeys(
@@ -125,7 +126,7 @@ def run_on_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if device.type != NAME:
         return result
     result = tree_map_only(Tensor, lambda data: SimulatedTensor(data, device), result)
-    return return_and_correct_aliasing(func, args, kwargs, result)
+    return private.correct_aliasing(func, args, kwargs, result)
 
 
 def copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
