@@ -25,10 +25,10 @@ from IPython.display import display
 from traitlets import validate
 
 from ._api.options import CellOptions, NoOptions, ThreadListOptions, known_kinds
+from ._cells.files import unlisted_cells
+from ._cells.lookup import is_inside_cell
 from ._crashes.postmortem import UNREAD_NOTE, Postmortem
 from ._crashes.store import Store
-from ._ipython.cell_files import unlisted_cells
-from ._ipython.cells import is_inside_cell
 from ._ipython.options import Parser, config_traits
 from ._ipython.runner import CellCode
 

@@ -11,7 +11,7 @@ from ._render.text import as_text
 from .nbval_plugin import OUTPUT_MARK
 
 if TYPE_CHECKING:
-    from ._ipython.explorer import Explorer
+    from ._explorer import Explorer
 
 __all__: list[str] = []  # Users come through `Trace` and the magics.
 
@@ -31,7 +31,7 @@ def mime_bundle(trace: TraceData, view: str | None = None) -> Bundle:
 
 
 def explorer(trace: TraceData, view: str | None = None) -> "Explorer":
-    from ._ipython.explorer import Explorer  # anywidget is slow to import.
+    from ._explorer import Explorer  # anywidget is slow to import.
 
     return Explorer(trace, view)
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import ParamSpec
 
+from .._cells.lookup import find_cell
 from .._debug.bridge import DebuggerBridge
 from .._debug.same_thread import SameThread
-from .._ipython.cells import find_cell
 from .._probes.collector import Collector
 from .._rules.gil import gil_finding
 from .._runtime.scope import Scope

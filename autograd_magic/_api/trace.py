@@ -14,7 +14,7 @@ from .._render.text import as_text
 from .plotting import Plots
 
 if TYPE_CHECKING:
-    from .._ipython.explorer import Explorer
+    from .._explorer import Explorer
 
 
 class Trace(TraceData):

@@ -1,1 +1,1 @@
-"""Runs and finds cells in an IPython shell."""
+"""Runs cells in an IPython shell, with their widgets and prompts."""

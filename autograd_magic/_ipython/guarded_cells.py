@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .._cells.lookup import find_cell
 from .._crashes.store import Store
 from .._crashes.watch import CrashWatch
 from .._debug.bridge import DebuggerBridge
 from .._model.records import Cell
 from .._runtime.scope import Scope
 from .._stop.guard import Guard
-from .cells import find_cell
 from .error_display import trim_tracebacks
 
 # These guard themselves, and a second guard would only show a second progress bar.

@@ -13,11 +13,11 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
+from .._cells.files import set_count
+from .._cells.lines import unjoined
+from .._cells.lookup import find_cell, known_cells, running_cells
 from .._model.records import Cell
 from .._process.code_objects import inner_scopes
-from .cell_files import set_count
-from .cells import find_cell, known_cells, running_cells
-from .lines import unjoined
 
 _AWAIT_REFUSAL = (
     "Top-level await cannot run inside a magic, and nothing was run. In a plain cell, put the "

@@ -13,9 +13,9 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from .._cells.files import set_count
+from .._cells.lookup import known_cells
 from .._crashes.store import Store
-from .._ipython.cell_files import set_count
-from .._ipython.cells import known_cells
 from .._ipython.runner import CellCode
 from .._ipython.traced_cell import Outcome, run_traced
 from .._model import Pass, TraceData

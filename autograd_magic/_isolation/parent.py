@@ -13,7 +13,7 @@ from IPython.display import display
 
 from .._api.options import CellOptions
 from .._api.trace import load
-from .._ipython.cells import all_cells
+from .._cells.lookup import all_cells
 from .._ipython.runner import CellCode
 from .._ipython.traced_cell import Outcome
 from .._model.words import timeout_error

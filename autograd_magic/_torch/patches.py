@@ -5,6 +5,7 @@ import sys
 from functools import partial, reduce
 from typing import Any
 
+from .private import DYNAMO_FRAMES
 from .undo_stack import UndoStack
 
 _ABSENT = object()
@@ -19,7 +20,7 @@ class Patch(enum.Enum):
     SCRIPT_FUNCTIONS = "torch", "ScriptFunction", "__call__"
     SCRIPT_METHODS = "torch", "ScriptMethod", "__call__"
     FUSED_KERNELS = "torch.overrides", "", "__class__"
-    COMPILED_CALLS = "torch._dynamo.eval_frame", "", "_maybe_set_eval_frame"
+    COMPILED_CALLS = DYNAMO_FRAMES, "", "_maybe_set_eval_frame"
     DYNAMO_IMPORT = "sys", "", "meta_path"
     THREAD_START = "threading", "Thread", "_set_native_id"
     THREAD_SLEEP = "threading", "Condition", "_release_save"

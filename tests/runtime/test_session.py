@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import autograd_magic as am
+from autograd_magic._cells.lookup import find_cell
 from autograd_magic._debug.bridge import DebuggerBridge
-from autograd_magic._ipython.cells import find_cell
 from autograd_magic._runtime.scope import Scope
 from autograd_magic._runtime.session import Plugin
 from autograd_magic._stop.guard import Guard

@@ -5,15 +5,15 @@ from typing import Any
 from anywidget import AnyWidget
 from traitlets import Dict, Enum, Int, TraitError, observe, validate
 
-from .._model import Node, TraceData
-from .._render.boxes import main_pass, pass_at
-from .._render.output import VIEWS, built_script, fallback_html
-from .._render.payload import payload
-from .._render.payload.document import Documents
-from .._render.text import as_text
-from ..nbval_plugin import OUTPUT_MARK
+from ._model import Node, TraceData
+from ._render.boxes import main_pass, pass_at
+from ._render.output import VIEWS, built_script, fallback_html
+from ._render.payload import payload
+from ._render.payload.document import Documents
+from ._render.text import as_text
+from .nbval_plugin import OUTPUT_MARK
 
-_MOST_PAYLOAD_BYTES = 8_000_000
+_MAX_PAYLOAD_BYTES = 8_000_000
 
 
 class Explorer(AnyWidget):
@@ -33,7 +33,7 @@ class Explorer(AnyWidget):
             raise ValueError(f"There is no view {view!r}. The views are {', '.join(VIEWS)}.")
         self._trace, self._documents = trace, Documents(trace)
         super().__init__(
-            _payload=payload(self._documents, view, _MOST_PAYLOAD_BYTES),
+            _payload=payload(self._documents, view, _MAX_PAYLOAD_BYTES),
             view=view or "graph",
             pass_index=trace.passes.index(main_pass(trace)) if trace.passes else 0,
         )

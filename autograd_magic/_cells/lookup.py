@@ -9,7 +9,7 @@ from typing import Any
 
 from .._model.records import Cell
 from .._process.code_objects import with_nested
-from .cell_files import cell_files, count_of, unlisted_cells
+from .files import cell_files, count_of, unlisted_cells
 from .lines import aligned, is_cell_magic, lines_above_code
 
 # The file names under which %%time, %%timeit and %%prun compile the rest of their cell.
