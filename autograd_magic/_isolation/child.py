@@ -40,7 +40,7 @@ class _Discard(PassWatcher):
         self._path.unlink(missing_ok=True)
 
 
-class _GraphKeeper(Plugin):
+class _GraphWriter(Plugin):
     """Keeps each running pass's graph on disk, for the trace of a crash. Numbered as the record."""
 
     name = "isolated graphs"
@@ -111,7 +111,7 @@ def _run(folder: Folder, job: Job, shell: Any, outcome: Outcome) -> object:
     options = replace(job.options, timeout=None)  # The parent keeps the time.
     records = Store(folder.records, "")
     with shell.builtin_trap:
-        return run_traced(shell, code, options, records, outcome, plugins=[_GraphKeeper(folder)])
+        return run_traced(shell, code, options, records, outcome, plugins=[_GraphWriter(folder)])
 
 
 def main(path: str) -> None:

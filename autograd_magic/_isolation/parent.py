@@ -62,16 +62,16 @@ def _wait(folder: Folder, timeout: float | None) -> int | None:
 
 
 def _killed(folder: Folder, job: Job, outcome: Outcome) -> str:
-    remains = CrashedTrace(folder, job)
-    account = f"Killed the child process {remains.where()}. {_UNCHANGED}"
-    outcome.trace = remains.trace("interrupted", account)
-    return account
+    crashed = CrashedTrace(folder, job)
+    message = f"Killed the child process {crashed.where()}. {_UNCHANGED}"
+    outcome.trace = crashed.trace("interrupted", message)
+    return message
 
 
 def _crashed(folder: Folder, job: Job, outcome: Outcome, status: int) -> BaseException:
-    remains = CrashedTrace(folder, job)
-    finding = remains.finding(status)
-    outcome.trace = remains.trace("crashed", finding.message)
+    crashed = CrashedTrace(folder, job)
+    finding = crashed.finding(status)
+    outcome.trace = crashed.trace("crashed", finding.message)
     if finding.kind not in job.options.mute:
         outcome.trace.findings.append(finding)
     return ChildProcessError(f"{finding.message} {_UNCHANGED}")

@@ -25,9 +25,9 @@ class NativeCallers:
 
     def op_made(self, first: int, end: int, result: object) -> None:
         if monotonic() > self._next_look and self._look():
-            self._trap.set_on(nodes_made(result, first, end))
+            self._trap.install(nodes_made(result, first, end))
 
     def function_made(self, node: RawNode) -> None:
         if self._look():
             with suppress(RuntimeError):  # Older versions of torch take no hook this early.
-                self._trap.set_on([node])
+                self._trap.install([node])

@@ -8,7 +8,7 @@ class AnomalyPause:
         self._checks_nan: bool | None = None
 
     def begin(self) -> None:
-        """The engine looks at the switch when an exception leaves a node."""
+        """Turns anomaly mode off. The engine checks it when an exception leaves a node."""
         if torch.is_anomaly_enabled():
             self._checks_nan = torch.is_anomaly_check_nan_enabled()
             torch.set_anomaly_enabled(False)

@@ -26,7 +26,7 @@ def _skipped(function: Function, *, with_callees: bool) -> Function:
 
 
 def never_compiled(function: Function) -> Function:
-    """Dynamo tries every frame that runs under a compiled function: not this, nor its callees."""
+    """Makes Dynamo skip this function and its callees, even under a compiled function."""
     return _skipped(function, with_callees=True)
 
 
@@ -36,7 +36,7 @@ def not_compiled_itself(function: Function) -> Function:
 
 
 def is_being_traced_by_compiler() -> bool:
-    """AOTAutograd calls the engine on fake tensors to build its backward graph."""
+    """Whether AOTAutograd is calling the engine on fake tensors, to build its backward graph."""
     if private.tracing_context() is not None:
         return True
     mode = private.PROXY_MODE
@@ -63,7 +63,7 @@ def is_compiled_node(name: str) -> bool:
 
 
 class _ImportWatcher:
-    """Dynamo takes a second to import, so we wait for whoever needs it."""
+    """Calls `loaded` once other code imports Dynamo, which would take us a second."""
 
     def __init__(self, loaded: Callable[[ModuleType], None]) -> None:
         self._loaded = loaded
@@ -85,12 +85,12 @@ class _ImportWatcher:
 
 
 def _runs_eagerly(dynamo: Any, callback: object = True, *_: object) -> bool:
-    """As under the stance "force_eager". What is disabled from the start has no compiled code."""
+    """Whether compiling is off: by the stance "force_eager", or from the start of the process."""
     return callback is None or (_DISABLED_FROM_START and dynamo.config.disable)
 
 
 def result_of_compiled_call(frame: FrameType) -> object:
-    """For the frame given to `crossing` on the way out. Older versions of torch do not keep it."""
+    """The result in the frame that `crossing` gets on the way out. Older torch does not keep it."""
     return frame.f_locals.get("result") if "result" in frame.f_code.co_varnames else None
 
 
@@ -100,16 +100,15 @@ def watch_compiled_calls(
     """Calls `crossing` with the same frame on the way into and out of each compiled function."""
 
     def watch(dynamo: Any) -> None:
-        with report_errors(
-            report, "the lines of compiled functions"
-        ):  # It may be the user's import.
+        # This may run inside the user's import.
+        with report_errors(report, "the lines of compiled functions"):
             patch(dynamo)
 
     def patch(dynamo: Any) -> None:
         switch = dynamo._maybe_set_eval_frame
         stepped_in: set[int] = set()
 
-        def switch_and_tell(*args: object, **kwargs: object) -> object:
+        def switch_and_report(*args: object, **kwargs: object) -> object:
             frame = sys._getframe(1)
             if frame.f_code.co_name == "compile_wrapper":
                 if id(frame) in stepped_in:
@@ -120,7 +119,7 @@ def watch_compiled_calls(
                     crossing(frame)
             return switch(*args, **kwargs)
 
-        patches.set(Patch.COMPILED_CALLS, switch_and_tell)
+        patches.set(Patch.COMPILED_CALLS, switch_and_report)
 
     if _DYNAMO in sys.modules:
         watch(sys.modules[_DYNAMO])

@@ -85,7 +85,7 @@ def _nodes_of(value: Any, depth: int) -> list[RawNode]:
 
 
 def nodes_made(result: object, first: int, end: int) -> dict[RawNode, int]:
-    """The nodes behind `result` with numbers in the range, which another thread's may share."""
+    """The nodes behind `result` whose sequence numbers are in the range, of whichever thread."""
     with private.without_torch_function():
         pending = [(node, 0) for node in _nodes_of(result, 3)]
     found: dict[RawNode, int] = {}

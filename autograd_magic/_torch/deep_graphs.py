@@ -43,7 +43,7 @@ class _HeldChildren:
 
 
 def make_safe_to_free(node: Any, width: int = BAND) -> None:
-    """`width` is that of a band, and divides the usual one."""
+    """Makes the node hold its children in other bands. `width` must divide `BAND`."""
     band = node._sequence_nr() // width
     beyond = [
         child

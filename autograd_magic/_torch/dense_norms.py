@@ -20,8 +20,8 @@ Norm = float | Tensor
 
 _ROW = 256
 _FEW = 4096
-_LEAST_IN_SINGLE = 1e-15  # Root mean squares above which squares that underflow do not matter.
-_LEAST_IN_DOUBLE = 1e-140
+_MIN_IN_SINGLE = 1e-15  # Root mean squares above which squares that underflow do not matter.
+_MIN_IN_DOUBLE = 1e-140
 _WIDENED_BY_CUDA = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -65,7 +65,7 @@ def _on_host(values: Tensor) -> float:
     if count > _FEW and values.dtype is torch.float32 and values.stride() == (1,):
         # The usual large gradient, read in place by all of torch's threads.
         norm = combined(map(_piece_on_host, pieces(_row_norms(values))))
-        if _LEAST_IN_SINGLE * math.sqrt(count) < norm < math.inf or norm != norm:
+        if _MIN_IN_SINGLE * math.sqrt(count) < norm < math.inf or norm != norm:
             return norm
     return combined(map(_piece_on_host, pieces(values)))
 
@@ -73,7 +73,7 @@ def _on_host(values: Tensor) -> float:
 def _piece_on_host(piece: Tensor) -> float:
     wide = piece.double().reshape(-1)
     norm = math.sqrt(wide.dot(wide).item())
-    if piece.dtype is not torch.float64 or _LEAST_IN_DOUBLE < norm < math.inf or norm != norm:
+    if piece.dtype is not torch.float64 or _MIN_IN_DOUBLE < norm < math.inf or norm != norm:
         return norm
     largest: float = vector_norm(wide, math.inf).item()
     return largest if largest in (0, math.inf) else largest * float(vector_norm(wide / largest))
@@ -97,7 +97,7 @@ def _widened_on_device(values: Tensor) -> Tensor:
 
 
 def _scaled_on_device(values: Tensor, repeats: int) -> Tensor:
-    """The host cannot look at the range without waiting, so the values are always scaled."""
+    """The norm as a scale and a factor. Checking whether it needs scaling would synchronise."""
     dtype = torch.float64 if values.dtype is torch.float64 else torch.float32
     largest = vector_norm(values, math.inf).to(dtype)
     scale = largest.nan_to_num(1.0, 1.0).clamp(min=torch.finfo(dtype).tiny)

@@ -1,4 +1,4 @@
-"""Reaches the engine's device threads, which take no orders but nodes."""
+"""Runs code on the engine's device threads, by giving each a pass of one node."""
 
 from collections.abc import Callable, Iterable
 
@@ -14,12 +14,12 @@ def with_own_thread(devices: Iterable[str]) -> set[str]:
     return {device for device in devices if not device.startswith(_SERVED_BY_CALLER)}
 
 
-def visit(devices: Iterable[str], errand: Callable[[], object] | None = None) -> None:
-    """Waits until each device's thread has left the node that it is in, and runs `errand` there."""
+def visit(devices: Iterable[str], action: Callable[[], object] | None = None) -> None:
+    """Waits until each device's thread has left the node that it is in, and runs `action` there."""
 
     def hook(gradient: object) -> None:
-        if errand is not None:
-            errand()
+        if action is not None:
+            action()
 
     for device in devices:
         with (
@@ -28,7 +28,7 @@ def visit(devices: Iterable[str], errand: Callable[[], object] | None = None) ->
             torch.autograd.set_multithreading_enabled(True),
         ):
             leaf = torch.zeros((), device=device, requires_grad=True)
-            if errand is not None:
+            if action is not None:
                 leaf.register_hook(hook)
             unwatched_engine().run_backward(
                 (leaf,), (torch.zeros((), device=device),), False, False, (), True, True

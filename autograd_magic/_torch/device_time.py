@@ -15,12 +15,12 @@ def has_events(device: str) -> bool:
 
 
 def is_capturing_graph() -> bool:
-    """Our kernels and events would become part of the user's CUDA graph."""
+    """Whether a CUDA graph is being captured, which would take in our kernels and events."""
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 class DeviceTimer:
-    """The engine has made a node's stream the current one by the time that its hooks run."""
+    """Records an event before and after each node, whose stream is current in its hooks."""
 
     def __init__(self, devices: Sequence[str | None]) -> None:
         timed = {name: torch.device(name) for name in set(devices) if name and has_events(name)}
@@ -42,7 +42,7 @@ class DeviceTimer:
         self._mark(index, self._ends)
 
     def durations_ns(self) -> list[int | None]:
-        """Waits for the devices: the first wait, for the last event, is the only real one."""
+        """Each node's device time. It waits for the last event first, so the rest need no wait."""
         durations: list[int | None] = [None] * len(self._devices)
         for index, end in reversed(list(self._ends.items())):
             end.synchronize()

@@ -1,4 +1,4 @@
-"""What DDP and FSDP do to parameters and gradients behind autograd's back."""
+"""What DDP and FSDP do to parameters and gradients outside autograd."""
 
 import sys
 from collections.abc import Collection, Iterator
@@ -12,7 +12,7 @@ from .tensors import unwatched
 
 
 def group_size() -> int:
-    """Zero in a process that has joined no group."""
+    """The world size, or zero in a process that has joined no group."""
     distributed = torch.distributed
     is_member = distributed.is_available() and distributed.is_initialized()
     return distributed.get_world_size() if is_member else 0

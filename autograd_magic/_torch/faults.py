@@ -1,4 +1,4 @@
-"""Our own failures, which must never reach the user's code."""
+"""Turns our own errors into notices, since they must never reach the user's code."""
 
 import signal
 import traceback

@@ -37,20 +37,20 @@ class GradientSnapshot:
             return cls(owner, _version(owner), gradient, _version(gradient))
 
     def keep_values(self) -> None:
-        """Needed when the engine is about to add to the gradient in place."""
+        """Copies the gradient, to which the engine is about to add in place."""
         if self.gradient is not None:
             with unwatched(), torch.no_grad():
                 self.copy = self.gradient.clone()
 
     def with_values(self) -> "GradientSnapshot":
-        """One that no later write to the gradient can change."""
+        """A snapshot that no later write to the gradient can change."""
         snapshot = replace(self)
         if snapshot.copy is None:
             snapshot.keep_values()
         return snapshot
 
     def plus(self, share: Tensor) -> "GradientSnapshot":
-        """As it would be had the engine added `share` first."""
+        """The snapshot as it would be had the engine added `share` first."""
         values = self.gradient if self.copy is None else self.copy
         with unwatched(), torch.no_grad():
             if values is None:
@@ -64,7 +64,7 @@ class GradientSnapshot:
             return _version(self.owner) != self.owner_version
 
     def restore(self) -> bool:
-        """Returns whether the gradient is now exactly as it was."""
+        """Puts the gradient back, and returns whether it is now exactly as it was."""
         with unwatched(), torch.no_grad():
             gradient = self.gradient
             if gradient is None and self.copy is not None:
@@ -87,7 +87,7 @@ def _gradient_of(owner: Tensor) -> Tensor | None:
 
 
 def gradient_mark(owner: Tensor) -> object:
-    """Changes when the gradient is replaced or written to, and does not keep it alive."""
+    """A value that changes when `.grad` is replaced or written to, and does not keep it alive."""
     with unwatched():
         gradient = _gradient_of(owner)
         return id(gradient), _version(gradient)
@@ -109,7 +109,7 @@ def has_tensor_hooks(leaf: Tensor) -> bool:
 
 
 def may_write_gradients_early(graph: Graph) -> bool:
-    """A user's Function can write a `.grad` itself, before the engine comes to that leaf."""
+    """Whether it has a user's Function, which can write a `.grad` before the engine does."""
     kinds = (kind for kind in set(map(type, graph.nodes)) if issubclass(kind, BackwardCFunction))
     functions = (getattr(kind, "_forward_cls", object) for kind in kinds)
     return any(not function.__module__.startswith("torch.") for function in functions)
@@ -141,7 +141,7 @@ class RetainingTensors:
                 self._known[id(tensor)] = tensor
 
     def search_memory(self) -> None:
-        """For graphs that were built before we could note anything. It takes tens of ms, once."""
+        """Finds those from before the recording among all objects. It takes tens of ms, once."""
         if not self._has_searched:
             self._has_searched = True
             for value in gc.get_objects():
@@ -149,7 +149,7 @@ class RetainingTensors:
                     self._note(value)
 
     def within(self, graph: Graph, inputs: Any) -> list[Tensor]:
-        """`inputs` are those of `backward(inputs=...)`, which retains their gradients too."""
+        """Those in the graph, with the `inputs` of `backward(inputs=...)`, which retains theirs."""
         known = (revive(reference) for reference in self._known.valuerefs())
         candidates = [t for t in (*known, *inputs) if isinstance(t, Tensor)]
         found = []

@@ -40,7 +40,7 @@ def _node_of_leaf(leaf: torch.Tensor) -> RawNode | None:
     with torch.inference_mode(False), torch.enable_grad(), unseen():
         with suppress(AttributeError, AssertionError, RuntimeError):
             return get_gradient_edge(leaf).node
-        # That takes a view: a sparse leaf has none, and that of a finished `vjp` has no history.
+        # That takes a view: a sparse leaf has none, and that of a finished `vjp` has no `grad_fn`.
         # This node is joined to its input with no op at all.
         with suppress(AttributeError, RuntimeError):
             made: Any = private.UndefinedGrad()(leaf)
@@ -49,7 +49,7 @@ def _node_of_leaf(leaf: torch.Tensor) -> RawNode | None:
 
 
 class Graph:
-    """Holds torch's nodes, so it must not outlive its pass."""
+    """A pass's nodes and edges. It holds torch's nodes, so it must not outlive the pass."""
 
     def __init__(self, roots: Iterable[object] = ()) -> None:
         starts = dict(edge for edge in map(_root_edge, roots) if edge is not None)

@@ -22,7 +22,7 @@ _BATCH = 64
 _MAX_BYTES = 4 << 20  # Beyond this torch's threads win.
 _PIECE = 8192  # BLAS would wake its threads for a longer sum in double precision.
 _ROW = 2048  # A longer sum in single precision drifts by more than a millionth.
-_LEAST_EXACT_SQUARE = 1e-30
+_MIN_EXACT_SQUARE = 1e-30
 
 _memory_at: Callable[[int], Any] = (ctypes.c_char * _MAX_BYTES).from_address
 _dispatch_keys, _function_modes = private.dispatch_keys, private.function_modes
@@ -32,7 +32,7 @@ with torch.inference_mode(False), private.without_torch_function():
 
 
 def _dense_size(tensor: Tensor) -> int:
-    """In bytes, or zero unless it is a dense float32 tensor on the CPU."""
+    """Its size in bytes, or zero unless it is a dense float32 tensor on the CPU."""
     if _ORDINARY is None or type(tensor) is not Tensor or _function_modes():
         return 0
     if _dispatch_keys(tensor) != _ORDINARY:
@@ -54,7 +54,7 @@ def _sum_of_squares(values: Any) -> float:
 def _norm_at(address: int, size: int) -> float:
     values = numpy.frombuffer(_memory_at(address), "f4", size // 4)
     total = _sum_of_squares(values)
-    if total < _LEAST_EXACT_SQUARE * len(values) or total == math.inf:
+    if total < _MIN_EXACT_SQUARE * len(values) or total == math.inf:
         total = 0.0
         for start in range(0, len(values), _PIECE):
             wide = values[start : start + _PIECE].astype("f8")  # Every square is in its range.
@@ -63,14 +63,14 @@ def _norm_at(address: int, size: int) -> float:
 
 
 class HostNorms:
-    """Any thread may add to it."""
+    """Fills in a list of norms, batching the small gradients. Any thread may add to it."""
 
     def __init__(self, norms: list[float | None]) -> None:
         self._norms = norms
         self._waiting: deque[tuple[int, bytes]] = deque()
 
     def take(self, index: int, gradients: Sequence[Tensor | None]) -> bool:
-        """Returns whether the norm of these gradients together will be put at `index`."""
+        """Puts the norm of these gradients together at `index`, by `flush`. False if it cannot."""
         values = b""
         for gradient in gradients:
             if gradient is None:

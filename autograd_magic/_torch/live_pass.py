@@ -156,7 +156,7 @@ class LivePass:
         self.call = replace(self.call, roots=(), inputs=())
 
     def has_other_hooks(self) -> bool:
-        return self._hooks is not None and self._hooks.have_company()
+        return self._hooks is not None and self._hooks.has_user_hooks()
 
     def enter(self) -> None:
         self.cleanups.on_undo(partial(write_slot, self.parent))

@@ -35,7 +35,7 @@ _WARNING_DEPTH = 3
 
 
 class QuietMode(TorchFunctionMode):
-    """A mode that can be put on and taken off this thread's stack wherever it is in it."""
+    """A mode that can be installed at, and removed from, any position in this thread's stack."""
 
     def __init__(self) -> None:
         self.thread_ident = threading.get_ident()
@@ -51,7 +51,7 @@ class QuietMode(TorchFunctionMode):
             _push(mode)
 
     def remove(self) -> int | None:
-        """Returns the position that it had, or `None` if it was not on."""
+        """Removes it, and returns the position that it had, or `None` if it was not installed."""
         for position in range(_stack_size()):
             if _mode_at(position) is self:
                 above = [_pop() for _ in range(_stack_size() - position)][:-1]
@@ -61,7 +61,7 @@ class QuietMode(TorchFunctionMode):
         return None
 
     def remove_after_this_call(self) -> None:
-        """Torch puts a mode back after calling it, so only a later event can take it off."""
+        """Removes it at the next profile event, since torch puts a mode back after calling it."""
 
         def try_again(frame: FrameType, event: str, arg: object) -> None:
             if self.remove() is not None:
@@ -78,7 +78,7 @@ def _quiet_modes() -> list[QuietMode]:
 
 
 def remove_quiet_modes() -> list[QuietMode]:
-    """For use inside a node, after which the engine restores the stack."""
+    """Removes our modes inside a node, after which the engine restores the stack."""
     return [mode for mode in _quiet_modes() if mode.remove() is not None]
 
 
@@ -108,7 +108,7 @@ class Redispatcher:
     def python_caller(
         self, dispatch: FrameType, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Caller:
-        """For a function written in Python, which has already run up to its dispatch line."""
+        """As `caller`, for a Python function, which has already run up to its dispatch line."""
         first_run = _frame_running(func, dispatch)
         if first_run is None:
             return self.caller(dispatch)
@@ -123,7 +123,7 @@ class Redispatcher:
         return self._callers.get(key) or self._remember(key, first_run.f_back, _WARNING_DEPTH)
 
     def has_intercepted(self, func: Any) -> bool:
-        """For functions written in Python."""
+        """Whether this Python function has ever dispatched to our mode."""
         return func.__code__ in self._dropped
 
     def _remember(self, key: tuple[int, ...], frame: FrameType | None, depth: int) -> Caller:
@@ -137,7 +137,7 @@ class Redispatcher:
     def _dropped_arguments(
         self, code: CodeType, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[str, ...]:
-        """Some functions forget an argument when they dispatch: `l1_loss` loses its `weight`."""
+        """The arguments that a function drops when it dispatches, such as `l1_loss`'s `weight`."""
         if code not in self._dropped:
             names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             unnamed = names[min(len(args), code.co_argcount) :]
@@ -176,6 +176,6 @@ class _OverridesModule(ModuleType):
 
 
 def keep_fast_paths(patches: Patches) -> None:
-    """`nn.Transformer*` leave their fused kernels, and change their numbers, if they see a mode."""
+    """Hides our mode from `nn.Transformer*`, which would leave their fused kernels for it."""
     if _CAN_OBSERVE:
         patches.set(Patch.FUSED_KERNELS, _OverridesModule)

@@ -19,7 +19,7 @@ _TORCH = os.path.dirname(os.path.realpath(torch.__file__)) + os.sep
 
 
 def _is_torchs_own(library: str) -> bool:
-    """conda keeps some of them outside the package."""
+    """Whether the library is part of torch. conda keeps some outside the package."""
     return library.startswith(_TORCH) or os.path.basename(library).startswith("libtorch")
 
 
@@ -40,7 +40,7 @@ def _calls_engine(library: str) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _any_library_calls_engine(size_of_libraries: bytes) -> bool:
-    """The argument is there to make the cache miss once another library has been loaded."""
+    """Searches the loaded libraries. The argument makes the cache miss once another is loaded."""
     maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     libraries = set(re.findall(r" r-xp \S+ \S+ \S+ +(/.*)", maps))
     return any(_calls_engine(path) for path in libraries if not _is_torchs_own(path))

@@ -27,8 +27,8 @@ from .modes import remove_quiet_modes
 from .proxy import Watch, Watching
 
 
-class _Ending:
-    """The engine calls this after a pass that succeeds, and only drops it after one that fails."""
+class _EndCallback:
+    """Ends the watching. The engine calls it if the pass succeeds, and only drops it if not."""
 
     def __init__(self, watching: Watching) -> None:
         self._watching = watching
@@ -46,9 +46,9 @@ class NativePassTrap:
         self._handles: dict[int, Any] = {}
         self._prune_at = SAFE_DEPTH
 
-    def set_on(self, nodes: Iterable[RawNode]) -> None:
+    def install(self, nodes: Iterable[RawNode]) -> None:
         for node in nodes if private.has(private.Feature.NATIVE_PASSES) else ():
-            handle = node.register_prehook(self._spring)
+            handle = node.register_prehook(self._on_first_hook)
             self._handles[id(handle)] = handle
             if len(self._handles) > self._prune_at:
                 self._forget_dead_nodes()
@@ -66,7 +66,7 @@ class NativePassTrap:
             self._handles.popitem()[1].remove()
 
     @never_compiled
-    def _spring(self, gradients: Gradients) -> None:
+    def _on_first_hook(self, gradients: Gradients) -> None:
         if current_pass() is not None:
             return
         watching = Watching(self._report)
@@ -83,7 +83,7 @@ class NativePassTrap:
                 accumulates=True,
                 native_caller=ident,
             )
-            Variable._execution_engine.queue_callback(_Ending(watching))
+            Variable._execution_engine.queue_callback(_EndCallback(watching))
             # The caller's frames are walked, and it may be running nodes of its own.
             without_collections(partial(watching.begin, call, self._watch, _frame_of(ident)))
         if watching.run is not None:

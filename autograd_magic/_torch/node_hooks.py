@@ -19,18 +19,18 @@ Hook = Callable[..., None]
 
 
 class _Hooks(dict[object, Hook]):
-    """A handle to a hook that the user adds later needs a weak reference to this."""
+    """A node's hooks. The handle of one that the user adds later needs a weak reference to it."""
 
     __slots__ = ("__weakref__",)
 
 
 def register_without_handles(patches: Patches) -> None:
-    usual: Any = Function._register_hook
+    original: Any = Function._register_hook
 
     @never_compiled
     def register(hooks: _Hooks | None, hook: Any, *args: Any, **kwargs: Any) -> Any:
         if type(hook) is not MethodType or type(hook.__self__) is not int:
-            return usual(hooks, hook, *args, **kwargs)
+            return original(hooks, hook, *args, **kwargs)
         if hooks is None:
             hooks = _Hooks()
         hooks[hook.__func__] = hook
@@ -59,7 +59,7 @@ class NodeHooks:
             elif hooks.pop(before, None) is None:
                 del hooks[after]
 
-    def have_company(self) -> bool:
+    def has_user_hooks(self) -> bool:
         """Whether any of the nodes has a hook of the user's."""
         return any(
             not str(getattr(hook, "__module__", "")).startswith(f"{__package__}.")

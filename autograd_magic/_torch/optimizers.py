@@ -17,7 +17,7 @@ def has_optimizer_hooks(optimizer: Optimizer) -> bool:
 
 
 def is_pickled_in_part(value: object) -> bool:
-    """False for a subclass that has its own idea of what to keep."""
+    """Whether it is an optimizer that uses torch's own pickling, which drops attributes."""
     kind: Any = type(value)
     return (
         issubclass(kind, Optimizer)
@@ -28,7 +28,7 @@ def is_pickled_in_part(value: object) -> bool:
 
 
 def reduced_whole(optimizer: Optimizer) -> tuple[Any, ...]:
-    """As `__reduce__` gives it, with everything but the hooks."""
+    """A `__reduce__` value that keeps all of the optimizer but its hooks."""
     attributes = {name: v for name, v in vars(optimizer).items() if not _is_hook_table(name)}
     # A scheduler's wrapper of `step` holds a weak reference, so it is made anew instead.
     has_scheduler = hasattr(attributes.get("step"), _SCHEDULERS_MARK)

@@ -35,7 +35,7 @@ def producer_of(tensor: Tensor, saver: RawNode | None) -> RawNode | None:
     return saver
 
 
-class _Account:
+class _References:
     """A tensor, and how many references to it are the graph's or ours."""
 
     __slots__ = ("known", "tensor")
@@ -44,7 +44,7 @@ class _Account:
         self.tensor, self.known = tensor, known
 
     def references(self) -> tuple[int, int]:
-        """From Python and from C++."""
+        """The reference counts in Python and in C++."""
         return sys.getrefcount(self.tensor), self.tensor._use_count()  # type: ignore[attr-defined]
 
     def has_others(self) -> bool:
@@ -56,7 +56,7 @@ class _Account:
 def _calibration() -> tuple[int, int]:
     """The count for a tensor that nobody holds, and what the first holder in C++ adds besides."""
     with torch.inference_mode(False):
-        probe = _Account(torch.empty(1, device="cpu"))
+        probe = _References(torch.empty(1, device="cpu"))
         alone = sum(probe.references())
         view = probe.tensor.view(1)
         viewed = sum(probe.references())
@@ -64,15 +64,17 @@ def _calibration() -> tuple[int, int]:
     return alone, viewed - alone - 1
 
 
-def _accounts(slots: list[int], tensors: dict[int, Tensor]) -> tuple[list[_Account], int]:
-    """For these and the tensors that they hold, and how many of them use the storage."""
-    accounts: dict[int, _Account] = {}
+def _count_references(
+    slots: list[int], tensors: dict[int, Tensor]
+) -> tuple[list[_References], int]:
+    """The known references to these tensors and their bases, and how many use the storage."""
+    counted: dict[int, _References] = {}
     users = 0
     pending: list[tuple[Any, int]] = [(tensors[key], 1) for key in slots]
     while pending:
         tensor, references = pending.pop()
-        if id(tensor) not in accounts:
-            accounts[id(tensor)] = _Account(tensor, known=id(tensor) in tensors)
+        if id(tensor) not in counted:
+            counted[id(tensor)] = _References(tensor, known=id(tensor) in tensors)
             if private.is_wrapped(tensor):
                 pending.append((private.unwrapped(tensor), 1))
             else:
@@ -81,20 +83,23 @@ def _accounts(slots: list[int], tensors: dict[int, Tensor]) -> tuple[list[_Accou
                 # The view of a wrapper holds its base again, in order to replay itself.
                 is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
                 pending.append((tensor._base, 1 + is_wrapper))
-        accounts[id(tensor)].known += references
-    return list(accounts.values()), users
+        counted[id(tensor)].known += references
+    return list(counted.values()), users
 
 
 def is_held_elsewhere(identity: int, slots: list[int], tensors: dict[int, Tensor]) -> bool:
-    """`slots` has an id for each saved use of the storage. We must hold them only in `tensors`."""
+    """Whether anything but the graph holds the storage.
+
+    `slots` has an id for each saved use of it. We must hold those only in `tensors`.
+    """
     if len(slots) == 1:  # The usual mask or index.
-        lone = _Account(tensors[slots[0]], known=2)
+        lone = _References(tensors[slots[0]], known=2)
         if is_plain(lone.tensor) and lone.tensor._base is None:
             return _is_shared(lone.tensor.untyped_storage(), 1) or lone.has_others()
         del lone
     block = {block._cdata: block for block in blocks(tensors[slots[0]])}[identity]
-    accounts, users = _accounts(slots, tensors)
-    return _is_shared(block, users) or any(account.has_others() for account in accounts)
+    counted, users = _count_references(slots, tensors)
+    return _is_shared(block, users) or any(each.has_others() for each in counted)
 
 
 def _is_shared(block: torch.UntypedStorage, users: int) -> bool:

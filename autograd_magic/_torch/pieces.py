@@ -6,12 +6,12 @@ from torch import Tensor
 
 _ON_HOST = 1 << 16  # In double precision a piece still fits a core's cache.
 _ON_DEVICE = 1 << 19
-_MOST_ON_DEVICE = 64  # Each costs the launch of a kernel or two.
+_MAX_ON_DEVICE = 64  # Each costs the launch of a kernel or two.
 
 
 def piece_size(values: Tensor) -> int:
     """How many of its elements may be copied at a time."""
-    return _ON_HOST if values.is_cpu else max(_ON_DEVICE, values.numel() // _MOST_ON_DEVICE)
+    return _ON_HOST if values.is_cpu else max(_ON_DEVICE, values.numel() // _MAX_ON_DEVICE)
 
 
 def compact(values: Tensor) -> tuple[Tensor, int]:

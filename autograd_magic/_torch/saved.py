@@ -28,7 +28,7 @@ class Unreadable(Exception):
 
 
 def _saved_attributes(kind: type) -> tuple[tuple[str, str], ...]:
-    """Each with the name that it has in the derivative's formula."""
+    """A node type's `_raw_saved_*` attributes, each with its name in the derivative's formula."""
     if not CAN_READ_SAVED or kind.__name__ in _OPAQUE_TYPES:
         raise Unreadable
     if issubclass(kind, torch.autograd.function.BackwardCFunction):
@@ -39,7 +39,7 @@ def _saved_attributes(kind: type) -> tuple[tuple[str, str], ...]:
 
 
 def _tensors_in(packed: object) -> Iterator[Tensor]:
-    """What a pack hook returned can be anything."""
+    """The tensors in what a pack hook returned, which can be anything."""
     if isinstance(packed, Tensor):
         yield packed
     elif isinstance(packed, tuple | list):
@@ -65,7 +65,7 @@ def _slots(node: RawNode) -> list[tuple[str, Any]]:
 
 
 def saved_tensors(node: RawNode, checkpoints: list[Any] | None = None) -> list[tuple[str, Tensor]]:
-    """Each with its name in the derivative's formula, such as "self" or "result".
+    """A node's saved tensors, each with its name in the derivative's formula, such as "self".
 
     To `checkpoints` are added those that keep something in a tensor's place.
     """
@@ -123,7 +123,7 @@ def _tensors_among(value: Any, depth: int) -> Iterator[Tensor]:
 
 
 def is_parameter(tensor: Tensor) -> bool:
-    """True also for views of one, for frozen ones, and for plain leaves that are trained."""
+    """Whether it is a parameter, frozen or not, a leaf that requires grad, or a view of either."""
     base = tensor._base
     base = tensor if base is None else base
     return (base.is_leaf and base.requires_grad) or (

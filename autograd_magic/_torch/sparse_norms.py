@@ -56,7 +56,7 @@ def _by_columns(positions: Tensor, values: Tensor) -> Norm:
 
 
 def _by_buckets(indices: Tensor, values: Tensor, shape: torch.Size) -> float:
-    """Equal positions fall in one bucket, so the buckets can be summed one after another."""
+    """Sums the entries a bucket at a time. Those with equal positions fall in the same one."""
     step, dtype = max(1, piece_size(values) // values[0].numel()), _wide(values)
     starts = range(0, values.size(0), step)
     buckets = values.new_empty(values.size(0), dtype=torch.uint8)

@@ -11,8 +11,8 @@ from .._process.identity import python_thread
 from . import private
 
 _KEY = "autograd_magic.pass"
-_HAS_TORCHS = private.has(private.Feature.THREAD_STATE)
-_our_own: dict[int, object] = {}
+_HAS_THREAD_STATE = private.has(private.Feature.THREAD_STATE)
+_fallback: dict[int, object] = {}
 """Where torch has no such state: each thread's value, with the latest written last."""
 
 
@@ -33,19 +33,19 @@ def _stashing_steals_reference() -> bool:
 
 
 def read_slot() -> Any:
-    if _HAS_TORCHS:
+    if _HAS_THREAD_STATE:
         return private.get_from_thread_state(_KEY) if private.is_in_thread_state(_KEY) else None
     ident = threading.get_ident()
-    if ident in _our_own or python_thread(ident):
-        return _our_own.get(ident)
-    return next(reversed(list(_our_own.values())), None)  # One of the engine's threads.
+    if ident in _fallback or python_thread(ident):
+        return _fallback.get(ident)
+    return next(reversed(list(_fallback.values())), None)  # One of the engine's threads.
 
 
 def write_slot(value: object) -> None:
-    if not _HAS_TORCHS:
-        _our_own.pop(threading.get_ident(), None)
+    if not _HAS_THREAD_STATE:
+        _fallback.pop(threading.get_ident(), None)
         if value is not None and (python_thread(threading.get_ident()) or value is not read_slot()):
-            _our_own[threading.get_ident()] = value
+            _fallback[threading.get_ident()] = value
     elif value is None and private.remove_from_thread_state:
         private.remove_from_thread_state(_KEY)
     else:

@@ -120,7 +120,7 @@ def _stored(tensor: Tensor) -> Tensor | None:
 def dense_values(tensor: Tensor) -> Tensor | None:
     """Its stored numbers as an ordinary detached tensor, or `None` if it has no one set to read.
 
-    Those of a sparse tensor may include several that stand for their sum.
+    Those of a sparse tensor may include several at one position, which add up.
     """
     readable = _readable(tensor)
     return None if readable is None else _stored(readable)

@@ -28,7 +28,7 @@ def entries(tb: TracebackType | None) -> list[TracebackType]:
 
 
 def linked(chain: list[TracebackType]) -> TracebackType | None:
-    """In place, because Python 3.10 leaves a `with` block with the traceback that it had before."""
+    """Links the entries in place: Python 3.10 leaves a `with` block with its earlier traceback."""
     for entry, following in pairwise([*chain, None]):
         if entry is not None:
             entry.tb_next = following
@@ -51,7 +51,7 @@ def without_our_frames(chain: list[TracebackType]) -> list[TracebackType]:
 
 
 def _drop_first_run(kept: list[TracebackType], code: CodeType) -> None:
-    """A Python function runs until it dispatches to our mode, and then again from the top."""
+    """Drops a Python function's first run: it dispatches to our mode, which calls it again."""
     for distance in range(1, min(len(kept), MAX_DISPATCH_FRAMES) + 1):
         if kept[-distance].tb_frame.f_code is code:
             del kept[-distance:]

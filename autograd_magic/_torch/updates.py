@@ -27,7 +27,7 @@ _FUNCTIONAL_OPTIMIZERS = """
 @dataclass(frozen=True)
 class _Kind:
     modules: tuple[str, ...]
-    """Each stands for its submodules too. None at all stands for any module."""
+    """Each includes its submodules. An empty tuple matches any module."""
     functions: str
     label: str = "{}()"
     is_open_ended: bool = False
@@ -108,12 +108,12 @@ def _update_at(frame: FrameType) -> Update | None:
 
 
 def running_updates(stack: Stack) -> list[Update]:
-    """Outermost first."""
+    """The updates on the stack, outermost first."""
     return list(filter(None, map(_update_at, reversed(stack))))
 
 
 def is_switching_mode(stack: Stack) -> bool:
-    """An exception on the way into or out of `no_grad` or `autocast` leaves it on for good."""
+    """Whether it is entering or leaving `no_grad` or `autocast`, which an exception leaves on."""
     for position, frame in enumerate(stack):
         if frame.f_code.co_name == "__init__" and _is_within(frame, _SWITCHED_WHEN_MADE):
             return True
@@ -129,7 +129,7 @@ def is_switching_mode(stack: Stack) -> bool:
 
 
 def is_about_to_enter_mode(stack: Stack) -> bool:
-    """Between `set_grad_enabled(False)`, which switches at once, and the `with` around it."""
+    """Whether it is between `set_grad_enabled(False)`, which acts at once, and its `with`."""
     if not stack or (torch.is_grad_enabled() and not torch.is_anomaly_enabled()):
         return False
     frame = stack[0]
@@ -139,7 +139,7 @@ def is_about_to_enter_mode(stack: Stack) -> bool:
 
 
 def forget_unfinished_searches(stack: Stack) -> bool:
-    """LBFGS stores its state only as its step ends, so what it has before then does not add up."""
+    """Clears the state of an LBFGS in mid-step, which is consistent only once the step ends."""
     was_searching = False
     for variables in (u.frame.f_locals for u in running_updates(stack) if u.name == STEP):
         if (
@@ -160,7 +160,7 @@ def _closures(updates: list[Update]) -> list[Any]:
 
 
 def takes_closure(updates: list[Update]) -> bool:
-    """For this thread's updates only, as is `is_in_closure`: they read the frames' variables."""
+    """Whether a step has a closure. As `is_in_closure`, it may read only this thread's frames."""
     return bool(_closures(updates))
 
 

@@ -81,7 +81,7 @@ class SimulatedTensor(Tensor):
 
 
 def _refuse_mixed_devices(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """As CUDA does, which lets through only CPU scalars and CPU indices."""
+    """Raises for mixed devices as CUDA does, which allows only CPU scalars and CPU indices."""
     name = func.overloadpacket.__name__
     if name in _MAY_MIX_DEVICES:
         return
