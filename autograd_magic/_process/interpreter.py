@@ -37,8 +37,9 @@ class _CollectionPause:
     def release(self, holder: object) -> None:
         with self._lock:
             self._holders.discard(holder)
-            if self._threshold and not self._holders:
-                gc.set_threshold(gc.get_threshold()[0] or self._threshold)
+            # Read once: a signal's handler can hold and release in the middle of this.
+            if (threshold := self._threshold) and not self._holders:
+                gc.set_threshold(gc.get_threshold()[0] or threshold)
                 self._threshold = 0
 
     def end_in_forked_child(self) -> None:

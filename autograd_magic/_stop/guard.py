@@ -84,6 +84,7 @@ class Guard(Plugin):
         # First in and last out, so that a stop waits for the other steps.
         exits.on_undo(partial(Interrupts.unsubscribe, subscriber))
         self._interrupts = Interrupts.subscribe(subscriber)
+        self._prompts.note_older()  # Not before: on 3.14 an interrupt could leave its lock held.
         if self._progress:
             exits.on_undo(self._progress.close)
         exits.on_undo(self._watchdog.stop)

@@ -17,6 +17,9 @@ class Prompts:
     """Those that open from now on. The guarded code may itself have been typed at an older one."""
 
     def __init__(self) -> None:
+        self._older: dict[int, int] = {}
+
+    def note_older(self) -> None:
         self._older = {thread: _depth(stack) for thread, stack in thread_stacks().items()}
         self._older[threading.get_ident()] = _depth(stack_from(sys._getframe(1)))
 
