@@ -6,11 +6,11 @@ from functools import partial
 from .._analysis.paths import Paths
 from .._model.evidence.history import History, PassFacts
 from .._model.evidence.topics import Topic
+from .depth import MIN_ORDERS, deepest, gains_to, trend
 from .divergence import CURE
 from .first_nonfinite import FirstNonfinite
 from .node_kinds import op_name
 from .registry import Rank, Rule, anywhere, declare, if_aftermath
-from .slopes import MIN_DECADES, deepest, slopes_to, trend
 from .wording import Draft, in_module, listed, number
 
 KIND = declare(
@@ -20,12 +20,14 @@ KIND = declare(
 )
 HUGE = 1e4
 """A leaf's gradient, as a multiple of the one that the pass starts with."""
-DECADES_IN_ONE_OP = 4
-DECADES_OVER_DEPTH = MIN_DECADES
+ORDERS_IN_ONE_OP = 4
+ORDERS_OVER_DEPTH = MIN_ORDERS
 HUGE_OVER_DEPTH = 1e5
 DIVERGED = 1e6
 MIN_RISES = 2
-_SURVIVING_DECADES = 3
+_SURVIVING_ORDERS = 3
+_GROWING = ("exp", "cumprod")
+_BOUNDED = ("acos", "asin", "atanh", "erfinv", "logit", "binary_cross_entropy")
 
 
 class Exploding(Rule):
@@ -67,32 +69,28 @@ def _exploded(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Draft |
 
 
 def _on_the_way_to(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Draft | None:
-    columns, slopes = facts.run.columns, slopes_to(facts, paths, leaf)
+    columns, gains = facts.run.columns, gains_to(facts, paths, leaf)
     victim = facts.leaves[leaf]
     effect = f"{listed([victim])} gets a gradient of norm {number(columns.grad_norm[leaf] or 0)}."
-    for position, (node, decades) in enumerate(slopes):
-        if node not in facts.steep or decades < DECADES_IN_ONE_OP:
+    for position, (node, orders) in enumerate(gains):
+        if node not in facts.steep or orders < ORDERS_IN_ONE_OP:
             continue
-        if sum(change for _, change in slopes[position:]) > _SURVIVING_DECADES:
+        if sum(change for _, change in gains[position:]) > _SURVIVING_ORDERS:
             op = op_name(columns.name[node])
-            fix = (
-                "Its input is at or near zero. Leave such entries out, or raise the eps or the "
-                "lower clamp that guards it."
-            )
             return Draft(
                 KIND,
                 "warning",
                 columns.location[node],
                 f"The backward of `{op}`{in_module(columns.module[node])} multiplies the "
-                f"gradient's norm by {number(10**decades)}. {effect}",
-                "Clamp or rescale its argument, or work with logarithms." if op == "exp" else fix,
+                f"gradient's norm by {number(10**orders)}. {effect}",
+                _cure(op),
             )
-    found = trend(facts, paths, slopes, 1)
-    if found is None or found.decades < DECADES_OVER_DEPTH:
+    found = trend(facts, paths, gains, 1)
+    if found is None or found.orders < ORDERS_OVER_DEPTH:
         # A weight that every step shares can get as much from the last step as from the first.
         for first_use in deepest(facts, paths.users_of(leaf))[:1]:
-            found = trend(facts, paths, slopes_to(facts, paths, first_use), 1)
-    if not found or found.decades < DECADES_OVER_DEPTH or size < HUGE_OVER_DEPTH:
+            found = trend(facts, paths, gains_to(facts, paths, first_use), 1)
+    if not found or found.orders < ORDERS_OVER_DEPTH or size < HUGE_OVER_DEPTH:
         return None
     return Draft(
         KIND,
@@ -103,4 +101,14 @@ def _on_the_way_to(facts: PassFacts, paths: Paths, leaf: int, size: float) -> Dr
         "Initialise the weights smaller (Kaiming, Xavier or orthogonal), or add normalisation. "
         "Clipping only treats the symptom.",
         [("initialised", victim.made_at)],
+    )
+
+
+def _cure(op: str) -> str:
+    if op in _GROWING:
+        return "Clamp or rescale its argument, or work with logarithms."
+    where = "the end of its range" if op in _BOUNDED else "zero"
+    return (
+        f"Its input is at or near {where}. Leave such entries out, or raise the eps or tighten "
+        "the clamp that guards it."
     )

@@ -13,7 +13,7 @@ def _kinds(text: str) -> frozenset[str]:
 
 
 FLAT = _kinds("Round Floor Ceil Trunc Sign Sgn")
-"""Their slope is zero wherever it exists."""
+"""Their derivative is zero wherever it exists."""
 RECTIFYING = _kinds("Relu Threshold")
 SATURATING = RECTIFYING | _kinds("""
     Sigmoid Tanh Softmax SafeSoftmax LogSoftmax Hardtanh Hardsigmoid Hardswish Clamp ClampMin

@@ -6,6 +6,7 @@ import re
 from .._analysis.paths import Paths, descendants
 from .._model.evidence.history import History, Nonfinite, PassFacts
 from .node_kinds import RESHAPING, kind_of, op_name
+from .nonfinite_advice import advice
 from .registry import Rank, declare
 from .wording import Draft, in_module, joined, line, listed, number
 
@@ -15,36 +16,18 @@ GRAD = declare("nonfinite-grad", Rank.VALUES)
 _OVERFLOWING_NORM = 1e18  # Its square is near the end of single precision.
 _COMPLAINT = re.compile(r"(?i)\bnan\b|finite|invalid values|between 0 and 1|^AssertionError$")
 _ANOMALY = re.compile(r"Function '(.+)' returned nan values in its")
-_CURES = (
-    (
-        ("softmax", "attention", "logsumexp"),
-        "Leave at least one position of each row unmasked, or mask with a large finite number.",
-    ),
-    (
-        ("log", "kl_div", "entropy"),
-        "Keep the argument above zero with .clamp_min(eps) before this op, or work from logits "
-        "with log_softmax, logsigmoid or binary_cross_entropy_with_logits.",
-    ),
-    (
-        ("sqrt", "pow", "norm", "std", "dist"),
-        "Keep the argument above zero: add a small eps, or .clamp_min(eps), before this op.",
-    ),
-    (("div", "reciprocal"), "Keep the denominator away from zero, by adding a small eps."),
-    (("acos", "asin", "atanh"), "Clamp the argument to [-1 + eps, 1 - eps] before this op."),
-    (
-        ("exp",),
-        "Subtract the maximum or clamp the argument first, or use logsumexp, softmax or softplus.",
-    ),
-    (("mean", "var"), "Make sure that there are enough elements: an empty selection has no mean."),
-    (("linalg", "eig", "svd"), "Add a small, uneven jitter to the diagonal before this op."),
-)
 _OVERFLOW_CURE = "Scale this op's inputs down, or compute it in a wider type."
-_SPREADS = ("std", "var", "std_mean", "var_mean", "cov")
-_SPREAD_CURE = "Give it at least two values along the reduced dimension, or pass correction=0."
+_MASK_CURE = "Mask with a large finite number, or select with torch.where()."
+_LATE_MASK_CURE = "Replace or drop the bad entries before this op, not after it."
+_DERIVATIVE_CURE = "Keep this op's inputs finite, and away from where its derivative is infinite."
 
 
-def _cure(op: str, otherwise: str) -> str:
-    return next((cure for words, cure in _CURES if any(word in op for word in words)), otherwise)
+def _forward_advice(origin: Nonfinite) -> str | None:
+    if origin.infinity_from:
+        return advice(origin.op, "masked")
+    if origin.source == "computed":
+        return advice(origin.op, "NaN" if origin.has_nan else "Inf")
+    return None
 
 
 def _is_bad(norm: float | None) -> bool:
@@ -104,16 +87,14 @@ def _story(origin: Nonfinite) -> tuple[str, str]:
         )
     if origin.infinity_from:
         source = line(origin.infinity_from, origin.location)
-        fix = _cure(origin.op, "Mask with a large finite number, or select with torch.where().")
+        fix = _forward_advice(origin) or _MASK_CURE
         return f"{op} turned the infinities from {source} into {what}.", fix
     ranges = [
         number(low) if low == high else f"{number(low)} to {number(high)}"
         for low, high in origin.operand_ranges
     ]
     operands = f", from operands of {joined(ranges)}" if ranges else ""
-    fix = _cure(origin.op, _OVERFLOW_CURE)
-    if origin.op in _SPREADS:
-        fix = _SPREAD_CURE if origin.has_nan else _OVERFLOW_CURE
+    fix = _forward_advice(origin) or _OVERFLOW_CURE
     return f"{op} made {what} ({origin.dtype}){operands}.", fix
 
 
@@ -201,14 +182,14 @@ def nonfinite_grad(
         f"The backward of `{op}`{in_module(columns.module[node])} turned a finite gradient (norm "
         f"{number(columns.grad_norm[node] or 0)}) into {what}{effect}"
     )
-    fix = _cure(op, "Keep this op's inputs finite, and away from where its derivative is infinite.")
+    fix = advice(op, "backward") or _DERIVATIVE_CURE
     origin = facts.nonfinite_at.get(location)
     if origin is not None:
         message += (
             f" Its forward values were already not finite, from `{origin.op}` on "
             f"{line(origin.location, location)}: masking them later hides that only from the loss."
         )
-        fix = _cure(origin.op, "Replace or drop the bad entries before this op, not after it.")
+        fix = _forward_advice(origin) or _LATE_MASK_CURE
     elif is_overflow(facts, paths, node) and node not in facts.steep:
         fix = "The gradient overflowed. Lower the loss scale or the weights, or use a wider type."
     related = [

@@ -3,23 +3,24 @@
 import math
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from .._analysis.paths import Paths, descendants
 from .._model import Location
 from .._model.evidence.history import History, Leaf, PassFacts
 from .._model.evidence.topics import Topic
+from .depth import deepest, gains_to, trend
 from .first_nonfinite import FirstNonfinite
 from .node_kinds import FLAT, PRODUCTS, RECTIFYING, REDUCING, SATURATING, kind_of, op_name
 from .registry import Rank, Rule, declare
-from .slopes import deepest, slopes_to, trend
 from .wording import Draft, in_module, listed, number
 
 KIND = declare("vanishing-grad", Rank.VALUES)
 FAINT = 1e-5
 """Of the largest gradient in the pass."""
-DECADES_OVER_DEPTH = 6
-DECADES_IN_ONE_OP = 5
+ORDERS_OVER_DEPTH = 6
+ORDERS_IN_ONE_OP = 5
 MIN_DEAD_VALUES = 8
 MIN_DEAD_PASSES = 5
 _UNDERFLOWING = 1e-35
@@ -142,14 +143,18 @@ def _dead(facts: PassFacts, paths: Paths, dead: list[int], is_solved: bool) -> I
             continue
         seen.add((kind, location))
         leaves = [facts.leaves[index] for index in _among(dead, paths, starved)]
-        message = (
-            f"{cause}: a gradient of norm {number(norms[node] or 0)} goes in and none comes out. "
-            f"So {listed(leaves)} got exactly zero."
-        )
+        message = partial(_blocked, cause, norms[node] or 0, leaves)
         related = [("initialised", leaves[0].made_at)]
         is_chance = kind in RECTIFYING and math.prod(_shape(facts, node)) < MIN_DEAD_VALUES
         found = Draft(KIND, "note" if is_chance else "warning", location, message, fix, related)
         yield Vanished(found, leaves, kind in RECTIFYING)
+
+
+def _blocked(cause: str, norm: float, leaves: list[Leaf]) -> str:
+    return (
+        f"{cause}: a gradient of norm {number(norm)} goes in and none comes out. "
+        f"So {listed(leaves)} got exactly zero."
+    )
 
 
 def _among(leaves: list[int], paths: Paths, tops: list[int]) -> list[int]:
@@ -193,18 +198,18 @@ def _faded(
     facts: PassFacts, paths: Paths, end: int, leaf: int, faint: list[int]
 ) -> Vanished | None:
     """`end` is the leaf, or the node above it in which its gradient underflowed."""
-    columns, slopes = facts.run.columns, slopes_to(facts, paths, end)
-    drops = [(change, node) for node, change in slopes if change < -DECADES_IN_ONE_OP]
+    columns, gains = facts.run.columns, gains_to(facts, paths, end)
+    drops = [(change, node) for node, change in gains if change < -ORDERS_IN_ONE_OP]
     if drops := [drop for drop in drops if kind_of(columns.name[drop[1]]) in SATURATING]:
-        decades, node = min(drops)
+        orders, node = min(drops)
         location = columns.location[node]
         cause = (
             f"`{op_name(columns.name[node])}`{in_module(columns.module[node])} is saturated: it "
-            f"passes on {number(10**decades)} of its gradient."
+            f"passes on {number(10**orders)} of its gradient."
         )
         fix = _saturation_cure(kind_of(columns.name[node]))
         faint = _among(faint, paths, [node])
-    elif (found := trend(facts, paths, slopes, -1)) and found.decades > DECADES_OVER_DEPTH:
+    elif (found := trend(facts, paths, gains, -1)) and found.orders > ORDERS_OVER_DEPTH:
         location = found.location
         cause = (
             f"The gradient's norm falls from {number(found.norms[0])} to {number(found.norms[1])} "
@@ -216,7 +221,13 @@ def _faded(
         )
     else:
         return None
-    victim = facts.leaves[leaf]
-    message = f"{cause} {listed([victim])} gets {number(columns.grad_norm[leaf] or 0)}."
-    found_here = Draft(KIND, "warning", location, message, fix, [("initialised", victim.made_at)])
-    return Vanished(found_here, [facts.leaves[index] for index in faint])
+    victim, norm = facts.leaves[leaf], columns.grad_norm[leaf] or 0
+    draft = Draft(
+        KIND,
+        "warning",
+        location,
+        lambda: f"{cause} {listed([victim])} gets {number(norm)}.",
+        fix,
+        [("initialised", victim.made_at)],
+    )
+    return Vanished(draft, [facts.leaves[index] for index in faint])

@@ -1,4 +1,7 @@
-"""How a gradient's norm changes on its way from the loss to one leaf."""
+"""How a gradient's norm changes on its way from the loss to one leaf.
+
+"Orders" are orders of magnitude.
+"""
 
 import math
 from collections.abc import Iterable
@@ -11,20 +14,20 @@ from .._model.evidence.history import PassFacts
 from .node_kinds import RESHAPING, kind_of
 
 MIN_OPS = 4
-MIN_DECADES = 4
+MIN_ORDERS = 4
 _NOTICEABLE = 0.02
 _MOST_OPS_IN_A_LOSS = 12
 _ROUTES_TRIED = 3
-_MOST_DECADES_IN_ONE_OP = 2.5
+_MOST_ORDERS_IN_ONE_OP = 2.5
 """More than this is a deliberate factor, such as a layer scale, and not an effect of depth."""
 
 
-Slope = tuple[int, float]
-"""A node, and by how many powers of ten the norm grew from it to the next."""
+Gain = tuple[int, float]
+"""A node, and by how many orders of magnitude the norm grew from it to the next."""
 
 
 class Trend(NamedTuple):
-    decades: float
+    orders: float
     ops: int
     location: Location | None
     node: int
@@ -32,7 +35,7 @@ class Trend(NamedTuple):
     norms: tuple[float, float]
 
 
-def slopes_to(facts: PassFacts, paths: Paths, leaf: int) -> list[Slope]:
+def gains_to(facts: PassFacts, paths: Paths, leaf: int) -> list[Gain]:
     norms = facts.run.columns.grad_norm
     return [
         (above, math.log10(after / before or math.ulp(0)))
@@ -54,12 +57,12 @@ def _uses_a_leaf(facts: PassFacts, paths: Paths, node: int) -> bool:
     return any(child in facts.leaves for child in (*children, *beyond))
 
 
-def trend(facts: PassFacts, paths: Paths, slopes: list[Slope], sign: int) -> Trend | None:
+def trend(facts: PassFacts, paths: Paths, gains: list[Gain], sign: int) -> Trend | None:
     """The growth (`sign` 1) or decay (-1) from the last layer's output to the leaf's layer's."""
     columns = facts.run.columns
-    if sum(sign * change for _, change in slopes if sign * change > _NOTICEABLE) < MIN_DECADES / 2:
+    if sum(sign * change for _, change in gains if sign * change > _NOTICEABLE) < MIN_ORDERS / 2:
         return None
-    through = [slope for slope in slopes if kind_of(columns.name[slope[0]]) not in RESHAPING]
+    through = [gain for gain in gains if kind_of(columns.name[gain[0]]) not in RESHAPING]
     if len(through) < 2:
         return None
     last, _ = through.pop()
@@ -69,8 +72,8 @@ def trend(facts: PassFacts, paths: Paths, slopes: list[Slope], sign: int) -> Tre
     shares: dict[Location | None, float] = {}
     steps: list[float] = []
     total, start, node_at = 0.0, through[0][0], {}
-    for node, decades in through:
-        change = max(-_MOST_DECADES_IN_ONE_OP, min(_MOST_DECADES_IN_ONE_OP, sign * decades))
+    for node, orders in through:
+        change = max(-_MOST_ORDERS_IN_ONE_OP, min(_MOST_ORDERS_IN_ONE_OP, sign * orders))
         if total <= 0:
             total, steps, start, shares = 0.0, [], node, {}
         total += change

@@ -1,0 +1,34 @@
+"""Advice goes by what an op does, and not by what its name contains."""
+
+import pytest
+
+from tests.rules.running import run
+
+HUGE = "torch.tensor([3e38, 3e38, -3e38, 1.0], requires_grad=True)"
+SMALL = "torch.tensor([0.0, -1.0, 2.0, 1.0], requires_grad=True)"
+
+
+@pytest.mark.parametrize(
+    ("x", "result", "advice"),
+    [
+        (HUGE, "F.layer_norm(x, (4,))", "Scale this op's inputs down"),
+        (HUGE, "F.group_norm(x[None, None], 1)", "Scale this op's inputs down"),
+        (HUGE, "x.norm()", "Scale this op's inputs down"),
+        (HUGE, "x.abs().mean()", "Scale this op's inputs down"),
+        (HUGE, "F.log_softmax(x, 0)", "Scale this op's inputs down"),
+        (HUGE, "x ** 2", "scale the base down"),
+        (SMALL, "x.log()", "above zero"),
+        (SMALL, "(x * 1).log_()", "above zero"),
+        (SMALL, "torch.special.xlogy(x + 2, x)", "above zero"),
+        (SMALL, "x.log1p()", "above -1"),
+        (SMALL, "1 / x", "denominator"),
+        (SMALL, "x / x", "denominator"),
+        (SMALL, "x.arccos()", "[-1 + eps, 1 - eps]"),
+        (SMALL, "x.acosh()", "above 1"),
+        (SMALL, "F.cross_entropy(x[None], torch.tensor([-100]))", "ignore_index"),
+    ],
+)
+def test_the_advice_for_a_nan_or_an_inf(x, result, advice):
+    (finding,) = run(f"x = {x}\n({result}).sum().backward()").trace.findings
+    assert finding.kind == "nonfinite-forward"
+    assert advice in finding.fix
