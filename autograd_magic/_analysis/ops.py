@@ -12,6 +12,11 @@ _VIEWS_AND_COPIES = frozenset(
         "ToCopy", "Transpose", "UnsafeView", "Unsqueeze", "View",
     }
 )  # fmt: skip
+_STEEP = re.compile(
+    r"Sqrt|Rsqrt|Log(2|10|1P|it|det|sumexp)?$|Div|Reciprocal|Pow|Exp$|Acos|Asin|Atan[h2]|Tan$|Std"
+    r"|Norm$|Linalg|Cdist|Euclid|Xlogy|BinaryCrossEntropy$|KlDiv|Angle|Hypot|Erfinv|gamma|Cumprod"
+)
+_NORMALISING = re.compile("(Layer|Batch|Group|Rms)Norm")
 
 
 def node_name(name: str) -> str:
@@ -23,6 +28,13 @@ def node_name(name: str) -> str:
 def op_name(name: str) -> str:
     """`Addmm` for `AddmmBackward0`."""
     return re.sub(r"(?<=.)Backward\d*$", "", node_name(name))
+
+
+@lru_cache(maxsize=4096)
+def is_steep(name: str) -> bool:
+    """Whether its derivative can be unbounded."""
+    kind = op_name(name)
+    return bool(_STEEP.search(kind)) and not _NORMALISING.search(kind)
 
 
 def is_view_or_copy(name: str) -> bool:

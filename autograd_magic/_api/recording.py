@@ -8,9 +8,9 @@ from types import TracebackType
 from typing import ParamSpec
 
 from .._cells.lookup import find_cell
+from .._debug.break_at import BreakAt
 from .._debug.bridge import DebuggerBridge
 from .._debug.same_thread import SameThread
-from .._probes.collector import Collector
 from .._rules.gil import gil_finding
 from .._runtime.scope import Scope
 from .._runtime.session import Plugin, Session
@@ -18,6 +18,7 @@ from .._stop.guard import Guard
 from .._stop.status import ProgressDisplay
 from .._torch import tracebacks
 from .._torch.faults import report_errors
+from .diagnosis import Diagnosis
 from .options import RecordOptions, declared
 from .trace import Trace
 from .tracer import Tracer
@@ -62,7 +63,8 @@ class Recording:
         if self._has_begun or guard is None:
             raise RuntimeError("A recording runs once. Call am.record() again for a new one.")
         self._has_begun = True
-        tracer = Tracer(self._trace, self._mute)
+        at_nan = any(isinstance(x, BreakAt) and x.pattern == "nan" for x in self._plugins)
+        tracer = Tracer(self._trace, self._mute, at_nan)
         self._scope = Scope([guard, *self._plugins, tracer])
         try:
             session = self._scope.open(frame, find_cell, self._finish)
@@ -92,8 +94,8 @@ class Recording:
         self._guard, self._running, self._error = None, None, None
         self._plugins, self._scope = [], Scope(())
 
-    def _collector(self) -> Collector | None:
-        return self._running[1].collector if self._running else None
+    def _diagnosis(self) -> Diagnosis | None:
+        return self._running[1].diagnosis if self._running else None
 
     def _finish(self) -> None:
         if self._running is None or self._has_ended:

@@ -5,11 +5,12 @@ from threading import get_native_id
 from time import perf_counter_ns
 
 from .._model import Finding, Pass, Phase, Thread, TraceData
+from .._model.evidence.topics import Topic
 from .._model.records import PhaseKind
 from .._probes.collector import Collector
-from .._probes.pass_recorder import CallRecorder, PassRecorder, describe_error
+from .._probes.pass_recorder import PassRecorder, describe_error
 from .._process.identity import this_thread
-from .._rules import Review
+from .._rules import KINDS, Review, needs
 from .._runtime.described import DescribedPass
 from .._runtime.environment import environment
 from .._runtime.session import Plugin, Session
@@ -17,56 +18,57 @@ from .._runtime.sources import Sources
 from .._torch import private
 from .._torch.faults import report_errors
 from .._torch.live_pass import AtEnd, LivePass, PassWatcher
+from .diagnosis import Diagnosis
 from .kept_passes import Event, KeptPasses, Step
 
 MAX_NODES = 1_500_000
 """Of one pass. Recording that many takes nearly 3 GB."""
 
 _MAX_NOTICES = 20
+_IN_THE_TRACE = frozenset({Topic.NORMS, Topic.SAVED_MEMORY, Topic.SMALL_VALUES})
+"""Measured whatever is muted, unless the recording is light."""
 
 
 class Tracer(Plugin):
     name = "recorder"
 
-    def __init__(self, trace: TraceData, mute: frozenset[str]) -> None:
-        self._mute = mute
+    def __init__(self, trace: TraceData, mute: frozenset[str], breaks_at_nan: bool) -> None:
         self._trace = trace
         trace.light = trace.light or not private.has(private.Feature.VALUES)
         self._origin_ns = perf_counter_ns()
         self._threads: dict[int, Thread] = {get_native_id(): this_thread()}
         self._running: dict[LivePass | None, tuple[Pass, Step]] = {}
         self._kept = KeptPasses()
-        self._collector: Collector | None = None
+        has_rules = private.has(private.Feature.FINDINGS)
+        self._topics = _IN_THE_TRACE.union(needs(mute, breaks_at_nan) if has_rules else ())
+        self._mute = mute if has_rules else frozenset(KINDS)
+        self.diagnosis: Diagnosis | None = None
         self._last_findings: list[Finding] | None = None
 
-    @property
-    def collector(self) -> Collector | None:
-        return self._collector
-
     def joined(self, session: Session) -> None:
-        if private.has(private.Feature.FINDINGS):
-            self._collector = Collector(session, self._trace.light, Review(self._mute, self.notice))
+        review = Review(self._mute, self.notice)
+        collector = Collector(session, self._topics, self._trace.light, review, self.notice)
+        self.diagnosis = Diagnosis(collector, review)
+        collector.start()  # Only now, when `leaving` can find it.
 
     def leaving(self, session: Session) -> None:
-        if self._collector is not None:
-            self._collector.stop(sys._getframe())
+        if self.diagnosis is not None:
+            self.diagnosis.collector.stop(sys._getframe())
 
     def watch(self, described: DescribedPass) -> list[PassWatcher]:
         live = described.live
         parent, enclosing = self._running.get(live.parent, (None, None))
-        common = described, parent, self._threads, self._origin_ns
+        recorder = PassRecorder(described, parent, self._threads, self._origin_ns)
+        watchers: list[PassWatcher] = []
         if (count := len(live.graph.nodes)) > MAX_NODES:
             self._leave_out_nodes(count)
-            recorder = CallRecorder(*common)
         else:
-            recorder = PassRecorder(*common, self._trace.light, self.notice)
+            watchers = [recorder.record_nodes(self.notice)]
         self._running[live] = recorder.result, self._kept.begin(recorder.result, enclosing)
-        last = AtEnd(lambda: self._pass_ended(live))
-        if self._collector is not None and self._last_findings is None:
-            with report_errors(self.notice, "the facts behind findings"):
-                before, after = self._collector.watch(described, recorder.result)
-                return [before, recorder, after, last]
-        return [recorder, last]
+        if watchers and self.diagnosis is not None:
+            with report_errors(self.notice, "the evidence behind findings"):
+                watchers[:0] = self.diagnosis.collector.watch(described, recorder.result)
+        return [recorder, *watchers, AtEnd(lambda: self._pass_ended(live))]
 
     def _leave_out_nodes(self, count: int) -> None:
         """Rules that missed a pass would blame its parameters, so they are not asked again."""
@@ -74,17 +76,17 @@ class Tracer(Plugin):
             f"A pass has {count:,} nodes, past the limit of {MAX_NODES:,}. It ran in full, but "
             "its nodes are not recorded, and findings cover only what came before it."
         )
-        if self._collector is not None and self._last_findings is None:
-            self._last_findings = self._collector.findings_so_far()
+        if self.diagnosis is not None and self._last_findings is None:
+            self._last_findings = self.diagnosis.findings()
 
     def _pass_ended(self, live: LivePass) -> None:
         run, step = self._running.pop(live)
         if run.parent is not None:
             return
         events: list[Event] = [] if run.status == "completed" else [(run.status, run.location)]
-        if self._collector and self._last_findings is None and self._kept.needs_events(step):
+        if self.diagnosis and self._last_findings is None and self._kept.needs_events(step):
             with report_errors(self.notice, "which passes brought new findings"):
-                events += self._collector.sightings()
+                events += self.diagnosis.sightings()
         self._kept.end(step, events)
 
     def phase_changed(self, kind: PhaseKind | None) -> None:
@@ -123,12 +125,13 @@ class Tracer(Plugin):
             )
         trace.environment = environment()
         trace.error = None if error is None else describe_error(error)
-        collector, self._collector = self._collector, None
+        diagnosis, self.diagnosis = self.diagnosis, None
         if self._last_findings is not None:
             trace.findings = self._last_findings
-        elif collector is not None:
+        elif diagnosis is not None:
             raised_at = None if error is None else sources.raised_at(error)
-            trace.findings = collector.findings(trace.error, raised_at)
+            diagnosis.collector.recording_ended(trace.error, raised_at)
+            trace.findings = diagnosis.findings()
 
 
 def _has_unseen_nodes(run: Pass) -> bool:

@@ -11,7 +11,6 @@ from typing import Any, Literal
 from .._model import Finding, Location
 from .._model.text import legible_message
 from .._model.words import place
-from .._probes.collector import Collector
 from .._runtime.described import DescribedPass
 from .._runtime.session import Plugin, Session
 from .._stop.guard import Guard
@@ -19,7 +18,7 @@ from .._stop.guarded_pass import running
 from .._torch.live_pass import Gradients, LivePass, PassWatcher
 from .._torch.modes import unobserved
 from .caller_stack import as_shown, frames_behind
-from .nan_watch import NanWatch, Sighting, saved_by
+from .nan_watch import Judge, NanWatch, Sighting, saved_by
 
 Choice = Literal["step", "continue", "finish", "quit"]
 
@@ -47,10 +46,10 @@ class BreakAt(Plugin):
         pattern: str,
         main_file: str | None,
         pause: Callable[[Pause], Choice],
-        collector: Callable[[], Collector | None],
+        judge: Callable[[], Judge | None],
     ) -> None:
         self.pattern, self.main_file, self._pause = pattern, main_file, pause
-        self.collector = collector
+        self.judge = judge
         self.is_stepping = self.is_off = self.has_paused = False
         self.passes: dict[LivePass | None, _Breakpoints] = {}
         self._seen: set[str] = set()
@@ -138,8 +137,8 @@ class _Breakpoints(PassWatcher):
         )
         self._nans: NanWatch | None = None
         self.before_node = self._node_begins
-        if owner.pattern == "nan" and (collector := owner.collector()):
-            self._nans = NanWatch(collector, self._live, owner.has_paused)
+        if owner.pattern == "nan" and (judge := owner.judge()):
+            self._nans = NanWatch(judge, self._live, owner.has_paused)
             self.after_node = self._node_ends
         owner.passes[self._live] = self
 

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -38,11 +38,21 @@ class Sighting:
     """Findings that the trace gives instead, since the NaN is only their effect."""
 
 
+class Judge(Protocol):
+    """A recording's probes and rules."""
+
+    collector: Collector
+
+    def foresee(self, facts: PassFacts) -> Blame | None: ...
+
+    def keep(self, live: LivePass, facts: PassFacts, blame: Blame) -> list[Finding]: ...
+
+
 class NanWatch:
     """A NaN that a later node masks is harmless, so the verdict waits until one reaches a leaf."""
 
-    def __init__(self, collector: Collector, live: LivePass, has_paused: bool) -> None:
-        self._collector, self._live, self._has_paused = collector, live, has_paused
+    def __init__(self, judge: Judge, live: LivePass, has_paused: bool) -> None:
+        self._rules, self._live, self._has_paused = judge, live, has_paused
         self._trail = Trail(live.graph)
         self._lock = threading.Lock()
         self._incoming: dict[int, Gradients] = {}
@@ -84,10 +94,10 @@ class NanWatch:
         self, trail: Trail | None, has_ended: bool = False, error: Exception | None = None
     ) -> Sighting | None:
         """With no trail yet, only the forward pass is judged."""
-        facts = self._collector.facts_so_far(self._live, trail, has_ended, error)
+        facts = self._rules.collector.facts_so_far(self._live, trail, has_ended, error)
         if facts is None:
             return None
-        blame = self._collector.foresee(facts)
+        blame = self._rules.foresee(facts)
         found = None
         if (blame or self._was_given(facts)) and not self._is_aftermath():
             found = Sighting(None) if blame is None else self._sighting(facts, blame)
@@ -96,7 +106,7 @@ class NanWatch:
         return found
 
     def _sighting(self, facts: PassFacts, blame: Blame) -> Sighting:
-        causes = self._collector.keep(self._live, facts, blame)
+        causes = self._rules.keep(self._live, facts, blame)
         if blame.node is None:
             return Sighting(blame, causes=causes)
         position = (self._trail.began[blame.node] or 0) + 1

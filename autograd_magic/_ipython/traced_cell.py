@@ -12,7 +12,7 @@ from .._crashes.store import Store
 from .._crashes.watch import CrashWatch
 from .._debug.break_at import BreakAt
 from .._debug.bridge import DebuggerBridge
-from .._probes.collector import Collector
+from .._debug.nan_watch import Judge
 from .._runtime.session import Plugin
 from .._stop.status import ProgressDisplay
 from .runner import CellCode
@@ -41,7 +41,7 @@ def run_traced(
     crash_watch = CrashWatch(records, code.cell)
     breaks = []
     if options.break_at:
-        breaks = [_break_at(options.break_at, code, lambda: recording._collector())]
+        breaks = [_break_at(options.break_at, code, lambda: recording._diagnosis())]
     if options.break_at == "nan":
         options = replace(options, light=False)  # It has to read every value.
     bridge = DebuggerBridge(shell.InteractiveTB.debugger_cls)
@@ -60,7 +60,7 @@ def run_traced(
             print(miss, file=sys.stderr)
 
 
-def _break_at(pattern: str, code: CellCode, collector: Callable[[], Collector | None]) -> BreakAt:
+def _break_at(pattern: str, code: CellCode, judge: Callable[[], Judge | None]) -> BreakAt:
     from .node_debugger import pause_in_debugger
 
-    return BreakAt(pattern, code.cell.file, pause_in_debugger, collector)
+    return BreakAt(pattern, code.cell.file, pause_in_debugger, judge)

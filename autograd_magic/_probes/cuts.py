@@ -1,4 +1,4 @@
-"""Notes where a value loses its history, and where it comes back from outside torch."""
+"""Notes where a value leaves the graph, and where it comes back from outside torch."""
 
 import math
 from collections.abc import Sequence
@@ -10,10 +10,16 @@ from torch import Tensor
 from .._model import Location
 from .._model.evidence.history import Cut, CutKind, Cuts
 from .._runtime.sites import Site
-from .._torch.facts_ops import Op
-from .._torch.facts_tensors import GRAD_MODE_FILES, is_grad_decorator
-from .context import Context, Escape, ThreadState
+from .._torch.callers import (
+    GRAD_MODE_FILES,
+    is_grad_decorator,
+    is_in_checkpoint,
+    is_in_distribution,
+)
+from .._torch.op_kinds import Op
+from .probe import Context
 from .tags import Tag, merged
+from .threads import Escape, ThreadState
 
 _DETACHING = ("detach", "detach_", "data", "__deepcopy__")
 _KEEP_A_TERM = ("add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_", "mean", "sum", "neg")
@@ -68,28 +74,27 @@ class CutFinder:
         frame: FrameType | None = start
         while frame is not None:
             if id(frame.f_code) in forwards:
-                name = frame.f_globals.get("__name__")
-                op_name = "checkpoint" if name == "torch.utils.checkpoint" else "Function"
+                op_name = "checkpoint" if is_in_checkpoint(frame) else "Function"
                 return Cut("function", op_name, context.line(frame.f_back))
             if scope is None and frame.f_code is switcher:
                 scope = inner if is_grad_decorator(frame.f_code) else frame
             inner, frame = frame, frame.f_back
-        if scope and str(scope.f_globals.get("__name__")).startswith("torch.distributions"):
+        if scope and is_in_distribution(scope):
             return Cut("sample", scope.f_code.co_name, context.line(scope))
         mode = "inference_mode" if torch.is_inference_mode_enabled() else "no_grad"
         return Cut("no_grad", mode, context.line(scope or start), switched_at)
 
     def escaped(self, op: Op, tag: Tag, result: object, frame: FrameType) -> None:
         """A value from before the latest pass is only being logged."""
-        context, cuts = self._context, tag.marks and tag.marks.cuts
-        if not (tag.live or cuts) or (tag.is_old and tag.leaf is None):
+        context, cuts = self._context, tag.taint and tag.taint.cuts
+        if not (tag.reachable_leaves or cuts) or (tag.is_old and tag.leaf is None):
             return
         location = context.line(frame)
         kind: CutKind = "numpy" if op.name == "numpy" else "number"
         here = Cut(kind, op.name, location)
         if not torch.is_grad_enabled() and (cut := self._cut_by_mode(op, frame)).kind == "function":
             here = cut
-        found: Cuts = {here: tag.live} if tag.live else {}
+        found: Cuts = {here: tag.reachable_leaves} if tag.reachable_leaves else {}
         for cut, bits in (cuts or {}).items():
             is_preamble = cut.kind == "detach" and cut.location == location
             found = merged(found, {here if is_preamble else cut: bits}) or {}
@@ -135,24 +140,28 @@ class CutFinder:
     def constant_term(
         self, op: Op, inputs: Sequence[Tag], returned: Cuts | None, location: Location | None
     ) -> Term | None:
-        """For a scalar with a history: a part of it that is only added on, and has none."""
+        """For a scalar with a grad_fn: a part of it that is only added on, and has none."""
         if op.key not in _KEEP_A_TERM:
             return None
-        constants = [tag for tag in inputs if not tag.live and tag.marks and tag.marks.cuts]
+        constants = [
+            tag for tag in inputs if not tag.reachable_leaves and tag.taint and tag.taint.cuts
+        ]
         if op.key in ("add", "add_"):
             # Adding a detached difference swaps a value and keeps a gradient, on purpose.
             fresh = [t for t in constants if not t.is_old and t.op != "sub"]
             # So does taking a constant out and putting it back, as a stable log-sum-exp does.
-            taken_out = {cut for t in inputs if t.live and t.marks for cut in t.marks.cuts or ()}
-            for cuts in (returned, *(tag.marks and tag.marks.cuts for tag in fresh)):
+            taken_out = {
+                cut for t in inputs if t.reachable_leaves and t.taint for cut in t.taint.cuts or ()
+            }
+            for cuts in (returned, *(tag.taint and tag.taint.cuts for tag in fresh)):
                 if cuts and not any(cut.of_difference for cut in cuts):
                     for cut, bits in cuts.items():
                         if cut.kind not in _NEVER_A_LOST_TERM and cut not in taken_out:
                             return cut, bits, location
         elif constants or (
-            op.key.startswith(("mul", "div")) and sum(bool(t.live) for t in inputs) > 1
+            op.key.startswith(("mul", "div")) and sum(bool(t.reachable_leaves) for t in inputs) > 1
         ):
             return None
         return next(
-            (t.marks.constant_term for t in inputs if t.marks and t.marks.constant_term), None
+            (t.taint.constant_term for t in inputs if t.taint and t.taint.constant_term), None
         )

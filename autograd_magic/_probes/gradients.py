@@ -1,100 +1,189 @@
-"""Sees the user's code read, clear and apply gradients, with an optimizer or by hand."""
+"""Follows each leaf's gradient: who adds to it, reads it, clears it and applies it."""
 
-import threading
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 from torch import Tensor
-from torch.optim import Optimizer
 
+from .._analysis.paths import children_of, descendants
 from .._model import Location
-from .._model.evidence.failures import Write
-from .._model.evidence.history import Access, NonLeaf
-from .._torch.facts_ops import Op
-from .._torch.facts_tensors import ENROLMENT, address, base_of, revive, version
-from .context import Context
-from .flow import Flow
-from .leaves import LeafState, Leaves
-from .tags import Tag
-from .writes import Writes
-
-CLEARING = ("zero_", "fill_", "_foreach_zero_")
-_LABEL_DEPTH = 6
+from .._model.evidence.history import NonLeaf, PassFacts, StaleUpdate
+from .._model.evidence.topics import Topic
+from .._torch.callers import ENROLMENT
+from .._torch.op_kinds import CLEARING, Op
+from .._torch.tensor_identity import address, revive, version
+from .._torch.tensors import norms
+from .bystanders import Bystanders
+from .inspector import OpInspector, Written
+from .leaves import MAX_LEAVES
+from .probe import Context, OpenPass, Probe
+from .steps import Step, Steps
+from .tags import LeafState, PerLeaf, Tag
+from .threads import ThreadState
 
 
 @dataclass
-class _Step:
-    name: str
-    location: Location | None
-    has_closure: bool
-    versions: list[tuple[Tag, int | None]]
+class Gradient:
+    """What has happened to the present gradient of one leaf."""
+
+    was_read: bool = False
+    is_fresh: bool = False
+    """It has something that no update has used."""
+    used_by_step: tuple[int | None, int | None] | None = None
+    """Its storage and version, if an update has used it."""
+    used_by_optimizer: bool = False
+    accumulated_at: Location | None = None
+    added_at: Location | None = None
+    """The pass that added to it after an update had used it."""
+    inherited: bool = False
+    """From before the recording."""
+    zeroed_at: Location | None = None
+    last_update: tuple[ThreadState, Location | None] | None = None
 
 
-class _Steps(threading.local):
-    def __init__(self) -> None:
-        self.open: list[_Step | None] = []
+class GradientListener:
+    """Is told on the thread that acts, before `Gradients.of` shows the change."""
+
+    def accumulated(self, state: LeafState, location: Location | None) -> None: ...
+
+    def read(self, state: LeafState, frame: FrameType) -> None: ...
+
+    def cleared(self, state: LeafState, location: Location | None) -> None: ...
+
+    def written(self, state: LeafState, write: Written) -> None:
+        """In place, other than to clear it."""
+
+    def updated(self, state: LeafState, location: Location | None, has_gradient: bool) -> None: ...
+
+    def forgotten(self, state: LeafState) -> None:
+        """It was cleared, or a pass that did not complete left it in doubt."""
 
 
-def _stepping(start: FrameType) -> tuple[Optimizer, bool] | None:
-    """The optimizer that opened a step's label, and whether it was given a closure."""
-    frame: FrameType | None = start
-    for _ in range(_LABEL_DEPTH):
-        if frame is None:
-            break
-        if frame.f_code.co_name == "wrapper":
-            variables = frame.f_locals
-            if isinstance(optimizer := variables.get("self"), Optimizer):
-                given = (*variables["args"], *variables["kwargs"].values())
-                return optimizer, any(map(callable, given))
-        frame = frame.f_back
-    return None
+def _identity(gradient: Tensor | None) -> tuple[int | None, int | None] | None:
+    return None if gradient is None else (address(gradient), version(gradient))
 
 
-class Gradients:
-    def __init__(self, context: Context, leaves: Leaves, flow: Flow, writes: Writes) -> None:
-        self._context, self._leaves, self._flow, self._writes = context, leaves, flow, writes
-        self._steps = _Steps()
+class Gradients(Probe):
+    provides = Topic.LEAVES
+    needs = (Topic.STEPS, Topic.OTHER_THREADS, Topic.RETURNED_NONE)
 
-    def read(self, tensor: Tensor, gradient: Tensor | None, frame: FrameType) -> None:
-        context, tag = self._context, self._flow.tag_of(tensor)
-        state = tag.leaf
-        if state is None:
-            if gradient is None and context.is_users(frame) and not (tensor.is_leaf and tag.live):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        ops, steps = context.probe(OpInspector), context.probe(Steps)
+        self._leaves, self._lineage = ops.leaves, ops.lineage
+        self.of = PerLeaf(Gradient)
+        self.listeners: list[GradientListener] = []
+        self.updates = 0
+        self._updated_at: Location | None = None
+        ops.on(["get grad"], self._read)
+        ops.on(["set grad", "delete grad"], self._assigned)
+        ops.on(["get is_leaf"], self._leaf_checked)
+        ops.on(["set data"], self._data_replaced)
+        ops.on_write.append(self._written)
+        steps.on_begin.append(self._step_begins)
+        steps.on_progress.append(self._step_progressed)
+
+    def pass_begins(self, opened: OpenPass) -> None:
+        live = opened.described.live
+        for index, state in opened.leaves.items() if live.call.accumulates else ():
+            known, gradient = self.of[state], live.graph.leaves[index].grad
+            if gradient is None:
+                known.inherited = False
+            elif not (state.evidence.got_gradient or known.was_read):
+                known.inherited = True
+            if known.used_by_step is not None and (
+                known.used_by_step != _identity(gradient) or self._is_zero(gradient)
+            ):
+                known.used_by_step = known.added_at = None
+
+    def _is_zero(self, gradient: Tensor | None) -> bool:
+        if gradient is None or not gradient.is_cpu or not self._context.provides(Topic.NORMS):
+            return False
+        return norms([gradient]) == [0]
+
+    def describe(self, opened: OpenPass, facts: PassFacts) -> None:
+        facts.updated_at = self._updated_at
+
+    def pass_ended(self, opened: OpenPass) -> None:
+        run, facts, graph = opened.run, opened.facts, opened.described.live.graph
+        if run.status != "completed":
+            for state in opened.leaves.values():
+                self._forget(state)
+            return
+        fed = descendants(children_of(run, facts.withheld), run.roots) if facts.withheld else None
+        for index, state in opened.leaves.items():
+            if fed is not None and index not in fed:
+                continue
+            if run.kind == "grad":
+                state.evidence.got_gradient |= any(target == index for _, target in facts.sent)
+            elif run.columns.ran[index] is not False:
+                self._accumulated(state, graph.leaves[index], run.location)
+                facts.reached.append(state.evidence)
+            else:
+                state.evidence.pruned = True
+
+    def _accumulated(self, state: LeafState, tensor: Tensor, location: Location | None) -> None:
+        for listener in self.listeners:
+            listener.accumulated(state, location)
+        known = self.of[state]
+        state.evidence.got_gradient = known.is_fresh = True
+        known.was_read, known.zeroed_at, known.accumulated_at = False, None, location
+        if known.used_by_step is not None:
+            known.used_by_step, known.added_at = _identity(tensor.grad), location
+
+    def _forget(self, state: LeafState) -> None:
+        for listener in self.listeners:
+            listener.forgotten(state)
+        known = self.of[state]
+        known.used_by_step = known.added_at = known.accumulated_at = None
+        known.is_fresh = known.inherited = False
+
+    def _cleared(self, state: LeafState, location: Location | None) -> None:
+        for listener in self.listeners:
+            listener.cleared(state, location)
+        if (known := self.of[state]).is_fresh:
+            known.zeroed_at = location
+        self._forget(state)
+
+    def _read(self, op: Op, args: Sequence[Any], gradient: Any, frame: FrameType) -> None:
+        context, tensor = self._context, args[0]
+        tag = self._lineage.tag_of(tensor)
+        if (state := tag.leaf) is None:
+            can_have_one = tensor.is_leaf and tag.reachable_leaves
+            if gradient is None and context.is_users(frame) and not can_have_one:
                 self._missed_on_non_leaf(tag, tensor, frame, by_optimizer=False)
             return
         if gradient is not None:
             self._leaves.locate_gradient(state, gradient)
-        state.grad_was_read = True
+        self.of[state].was_read = True
         if frame.f_code.co_name == "zero_grad":
             return
-        if context.is_users(frame) and context.step:
-            state.facts.grad_read_at = context.line(frame)
+        if context.is_users(frame) and context.iteration:
+            state.evidence.grad_read_at = context.line(frame)
             if gradient is None:
-                state.facts.missed_at = state.facts.grad_read_at
-        if state.race or state.lost_shares:
-            self._leaves.consumed(state, Access("reads", context.thread.name, context.line(frame)))
-        elif share := state.shares.get(context.thread):
-            share.read = True
+                state.evidence.missed_at = state.evidence.grad_read_at
+        for listener in self.listeners:
+            listener.read(state, frame)
 
-    def assigned(self, tensor: Tensor, gradient: object, frame: FrameType) -> None:
-        state = self._flow.tag_of(tensor).leaf
-        if state is not None:
-            self._leaves.cleared(state, self._context.line(frame) if state.is_fresh else None)
-            if gradient is not None:
-                state.wiped_at, state.is_fresh = None, True
+    def _assigned(self, op: Op, args: Sequence[Any], result: Any, frame: FrameType) -> None:
+        if (state := self._lineage.tag_of(args[0]).leaf) is not None:
+            known = self.of[state]
+            self._cleared(state, self._context.line(frame) if known.is_fresh else None)
+            if len(args) > 1 and args[1] is not None:
+                known.zeroed_at, known.is_fresh = None, True
 
-    def leaf_checked(self, tensor: Tensor, is_leaf: bool, frame: FrameType) -> None:
+    def _leaf_checked(self, op: Op, args: Sequence[Any], is_leaf: Any, frame: FrameType) -> None:
         if frame.f_code is ENROLMENT:
-            tag = self._flow.tag_of(tensor)
+            tag = self._lineage.tag_of(args[0])
             if tag.leaf is None and is_leaf:
-                self._leaves.adopt(tag, tensor)
+                self._leaves.adopt(tag, args[0])
             if tag.leaf is not None:
-                tag.leaf.facts.enrolled_at = self._context.line(frame)
-                tag.leaf.facts.first_bit_after_enrolment = 2 << len(self._leaves.states)
+                tag.leaf.evidence.enrolled_at = self._context.line(frame)
+                tag.leaf.evidence.first_bit_after_enrolment = 2 << len(self._leaves.states)
             elif not is_leaf:
-                self._missed_on_non_leaf(tag, tensor, frame, by_optimizer=True)
+                self._missed_on_non_leaf(tag, args[0], frame, by_optimizer=True)
 
     def _missed_on_non_leaf(
         self, tag: Tag, tensor: Tensor, frame: FrameType, by_optimizer: bool
@@ -109,94 +198,77 @@ class Gradients:
             name, tag.op, made_at, context.line(frame), by_optimizer, tensor.requires_grad
         )
 
-    def written(self, op: Op, target: Tensor, kwargs: dict[str, Any], frame: FrameType) -> None:
-        context, leaves, key = self._context, self._leaves, address(target)
-        location, module, _ = context.site(frame)
-        if (state := leaves.by_grad_address.get(key)) and self._holds(state, key, of_grad=True):
-            if op.key in CLEARING:
-                leaves.cleared(state, location)
-                return
-            state.wiped_at = None
-            if state.added_at is None:
-                state.spent = None  # Scaled or overwritten, so the user has it in hand.
+    def _written(self, write: Written) -> None:
+        if write.leaf is not None:
+            self._changed_by_hand(write.leaf, write.site.location)
+        elif (state := write.gradient_of) is None:
             return
-        state = leaves.by_address.get(key)
-        to_leaf = state is not None and self._holds(state, key, of_grad=False)
-        if state is not None and to_leaf:
-            self.changed_by_hand(state, location)
-        # A write through `.data` has a version counter of its own, and breaks nothing.
-        base = base_of(target)
-        if self._flow.tag_of(target if base is None else base).op != "data":
-            write = Write(
-                op.name,
-                location,
-                context.thread.name,
-                through_view=base is not None,
-                to_leaf=to_leaf,
-                by_flag=bool(kwargs.get("inplace")),
-                module=module.class_path if module else None,
-            )
-            self._writes.note(target, write)
-            if module is not None:
-                self._writes.modules[write.module] = module
+        elif write.op.key in CLEARING:
+            self._cleared(state, write.site.location)
+        else:
+            for listener in self.listeners:
+                listener.written(state, write)
+            known = self.of[state]
+            known.zeroed_at = None
+            if known.added_at is None:
+                known.used_by_step = None  # Scaled or overwritten, so the user has it in hand.
 
-    def changed_by_hand(self, state: LeafState, location: Location | None) -> None:
-        tensor = revive(state.tag)
-        if tensor is not None and state.grad_was_read and state.is_fresh:
-            self._leaves.updated(state, tensor, location, by_optimizer=False)
-        elif self._context.step and not state.facts.got_gradient:
-            state.facts.set_by_hand = True
+    def _data_replaced(self, op: Op, args: Sequence[Any], result: Any, frame: FrameType) -> None:
+        if (state := self._lineage.tag_of(args[0]).leaf) is not None:
+            self._changed_by_hand(state, self._context.line(frame))
 
-    @staticmethod
-    def _holds(state: LeafState, key: int | None, of_grad: bool) -> bool:
-        tensor = revive(state.tag)
-        if tensor is not None and of_grad:
-            tensor = tensor.grad if tensor.is_leaf else None
-        return key is not None and tensor is not None and address(tensor) == key
+    def _changed_by_hand(self, state: LeafState, location: Location | None) -> None:
+        tensor, known = revive(state.tag), self.of[state]
+        if tensor is not None and known.was_read and known.is_fresh:
+            self._updated(state, tensor, location, by_optimizer=False)
+        elif self._context.iteration and not state.evidence.got_gradient:
+            state.evidence.set_by_hand = True
 
-    def step_begins(self, frame: FrameType) -> bool:
-        """Returns whether code other than the optimizer's will run in the step."""
-        found = _stepping(frame)
-        self._steps.open.append(None)
-        if found is None:
-            return True
-        optimizer, has_closure = found
-        tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
-        versions = [(self._flow.tag_of(tensor), version(tensor)) for tensor in tensors]
-        name = f"{type(optimizer).__name__}.step"
-        step = self._steps.open[-1] = _Step(name, self._context.line(frame), has_closure, versions)
-        for state, tensor, _ in self._members(step):
-            state.facts.steps += state.facts.trainable or not state.facts.is_parameter
-            state.facts.stepped_at = step.location
-            if not has_closure:
-                self._leaves.updated(state, tensor, step.location, by_optimizer=True)
-        return has_closure
+    def _step_begins(self, step: Step, frame: FrameType) -> None:
+        for state, tensor, _ in () if step.has_closure else step.members():
+            self._updated(state, tensor, step.location, by_optimizer=True)
 
-    def pass_begins(self) -> None:
-        """An optimizer such as LBFGS updates between the calls of its closure."""
-        if self._steps.open and (step := self._steps.open[-1]):
-            self._note_writes(step, is_over=False)
-
-    def step_ends(self) -> None:
-        if self._steps.open and (step := self._steps.open.pop()):
-            self._note_writes(step, is_over=True)
-
-    def _note_writes(self, step: _Step, is_over: bool) -> None:
-        thread = self._context.thread.name
-        write = Write(step.name, step.location, thread, to_leaf=True)
-        for state, tensor, changed in self._members(step):
-            if changed:
-                self._writes.note(tensor, write)
+    def _step_progressed(self, step: Step, is_over: bool) -> None:
+        for state, tensor, changed in step.members():
             if step.has_closure and (changed or is_over):
-                self._leaves.updated(state, tensor, step.location, by_optimizer=True)
-            if is_over:
-                self._leaves.update_ended(state, tensor)
-        if not is_over:
-            alive = ((tag, revive(tag)) for tag, _ in step.versions)
-            step.versions = [(tag, version(x)) for tag, x in alive if x is not None]
+                self._updated(state, tensor, step.location, by_optimizer=True)
+            # Some optimizers write to the gradient as they work.
+            if is_over and (known := self.of[state]).used_by_step is not None:
+                known.used_by_step = _identity(tensor.grad)
 
-    @staticmethod
-    def _members(step: _Step) -> Iterator[tuple[LeafState, Tensor, bool]]:
-        for tag, before in step.versions:
-            if tag.leaf is not None and (tensor := revive(tag)) is not None:
-                yield tag.leaf, tensor, version(tensor) != before
+    def _updated(
+        self, state: LeafState, tensor: Tensor, location: Location | None, by_optimizer: bool
+    ) -> None:
+        leaf, known, gradient = state.evidence, self.of[state], tensor.grad
+        for listener in self.listeners:
+            listener.updated(state, location, gradient is not None)
+        if gradient is None:
+            leaf.wiped_at = known.zeroed_at or leaf.wiped_at
+            return
+        self._leaves.locate_gradient(state, gradient)
+        if known.zeroed_at and by_optimizer:
+            leaf.wiped_at = known.zeroed_at
+        else:
+            leaf.updates += 1
+        leaf.got_gradient = True
+        # A nudge by hand between two passes, ahead of the real step, is adversarial training.
+        if known.added_at is not None and known.used_by_optimizer == by_optimizer:
+            found = self._context.history.stale.setdefault((known.added_at, location), [])
+            if len(found) < MAX_LEAVES:
+                found.append(StaleUpdate(leaf, known.added_at, location, by_optimizer))
+        known.used_by_step = _identity(gradient) if known.is_fresh or known.used_by_step else None
+        known.added_at, known.is_fresh, known.used_by_optimizer = None, False, by_optimizer
+        known.last_update = self._context.thread, location
+        self.updates += 1
+        self._updated_at = location
+
+    def last_look(self, frame: FrameType) -> None:
+        others = self._context.probe(Bystanders)
+        for state, tensor in self._leaves.alive():
+            known = self.of[state]
+            if known.inherited and known.last_update and known.used_by_step:
+                thread, location = known.last_update
+                # A thread that is still running may be about to clear them.
+                if tensor.grad is not None and not others.is_cut_off(thread):
+                    update = StaleUpdate(state.evidence, known.accumulated_at, location, True)
+                    self._context.history.inherited.append(update)

@@ -1,37 +1,58 @@
-"""Hands each op that the observers see to the part that has to know about it."""
+"""Sees each op: has its results tagged, and tells the probes that subscribed to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, is_grad_enabled
 
+from .._model.evidence.topics import Topic
 from .._runtime.observer import ThreadObserver
+from .._runtime.session import Session
 from .._runtime.sites import NOWHERE, Site
-from .._torch.facts_ops import Op, classify, known_ops
-from .._torch.facts_tensors import (
+from .._torch.callers import (
     LAYERS_FOLDER,
     OPTIMIZERS_FOLDER,
     PARAMETER_COPY,
     PARAMETER_NEW,
+    copied_parameter,
+)
+from .._torch.op_kinds import CLEARING, ESCAPING, Op, classify, known_ops
+from .._torch.patches import Patches
+from .._torch.tensor_identity import (
     address,
+    hide_weak_references,
     is_being_transformed,
+    watch_wrappers,
     without_torch_function,
 )
-from .context import Context
-from .flow import Flow
-from .gradients import CLEARING, Gradients
 from .leaves import Leaves
-from .models import Models
-from .op_failures import OpFailures
-from .tags import merged
+from .lineage import Lineage
+from .probe import Context, Probe
+from .tags import LeafState, Tag, merged
 
 Handler = Callable[[Op, Sequence[Any], Any, FrameType], None]
 
-_ESCAPES = ("item", "tolist", "numpy", "__array__", "__float__", "__int__")
-_BRANCHES = ("__bool__", "__index__", "equal", "allclose")
 _NESTED = (list, tuple)
 _MAX_ENTRIES = 4096
+
+
+class Written(NamedTuple):
+    """A tensor that an op wrote to in place."""
+
+    op: Op
+    target: Tensor
+    site: Site
+    by_flag: bool
+    """With `inplace=True`."""
+    leaf: LeafState | None
+    """The leaf whose storage it shares."""
+    gradient_of: LeafState | None
+
+
+def _patch_torch(session: Session, patches: Patches) -> None:
+    hide_weak_references(patches, Tag)
+    watch_wrappers(patches, session.observation.wrapped)
 
 
 def _tensors_in(result: object) -> list[Tensor]:
@@ -54,33 +75,40 @@ def _flattened(values: Sequence[Any]) -> Sequence[Any]:
     return values
 
 
-class OpInspector:
-    def __init__(
-        self,
-        context: Context,
-        leaves: Leaves,
-        flow: Flow,
-        gradients: Gradients,
-        failures: OpFailures,
-        models: Models,
-    ) -> None:
-        self._context, self._leaves, self._flow = context, leaves, flow
-        self._gradients, self._failures, self._models = gradients, failures, models
-        self._handlers: dict[str, Handler] = {
-            "get grad": lambda op, args, result, frame: gradients.read(args[0], result, frame),
-            "set grad": lambda op, args, _, frame: gradients.assigned(args[0], args[1], frame),
-            "delete grad": lambda op, args, _, frame: gradients.assigned(args[0], None, frame),
-            "get is_leaf": lambda op, args, leaf, frame: gradients.leaf_checked(
-                args[0], leaf, frame
-            ),
-            "_set_grad_enabled": lambda op, args, _, frame: flow.cuts.grad_mode_set(args[0], frame),
-            "set data": self._data_replaced,
-            "set requires_grad": self._switched,
-            "requires_grad_": self._switched,
-            "detach_": self._detached,
-            **dict.fromkeys(_ESCAPES, self._escaped),
-            **dict.fromkeys(_BRANCHES, self._branched),
-        }
+class OpInspector(Probe):
+    provides = Topic.OPS
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.leaves = Leaves(context)
+        self.lineage = Lineage(context, self.leaves)
+        self.on_write: list[Callable[[Written], None]] = []
+        self.on_failure: list[Callable[[Op, Sequence[Any], Exception, FrameType], None]] = []
+        self.on_step: tuple[Callable[[FrameType], bool], Callable[[], None]] | None = None
+        """For its beginning and its end. Others subscribe to the probe that sets this."""
+        self._handlers: dict[str, list[Handler]] = {}
+        self.on(["_set_grad_enabled"], self._grad_mode_set)
+        self.on(["set data"], self._data_replaced)
+        self.on(["set requires_grad", "requires_grad_"], self._switched)
+        self.on(["detach_"], self._detached)
+        self.on(ESCAPING, self._escaped)
+
+    def on(self, keys: Iterable[str], handler: Handler) -> None:
+        """For calls that make no node and whose result needs no tag, by their `Op.key`."""
+        for key in keys:
+            self._handlers.setdefault(key, []).append(handler)
+
+    def start(self) -> None:
+        session = self._context.session
+        session.patch_once(_patch_torch)
+        session.observation.inspectors += (self,)
+
+    def stop(self) -> None:
+        observation = self._context.session.observation
+        observation.inspectors = tuple(x for x in observation.inspectors if x is not self)
+
+    def close(self) -> None:
+        self.leaves.close()
 
     def op_ran(
         self,
@@ -94,21 +122,22 @@ class OpInspector:
     ) -> None:
         op = known_ops.get(func) or classify(func)
         if site is None:
-            handler = self._handlers.get(op.key)
-            if op.ignored and handler is None:
+            handlers = self._handlers.get(op.key)
+            if op.ignored and handlers is None:
                 return
             if observer.steps and self._is_optimizers_own(observer, op, frame):
                 return
-            if handler is not None and not is_being_transformed():
+            if handlers is not None and not is_being_transformed():
                 with without_torch_function():
-                    handler(op, args, result, frame)
+                    for handler in handlers:
+                        handler(op, args, result, frame)
                 return
         if op.ignored or is_being_transformed():
             return
-        flow = self._flow
+        lineage = self.lineage
         with without_torch_function():
             if op.plain and type(result) is Tensor and not kwargs and site is not None:
-                flow.follow(op, flow.inputs(args), args, result, frame, site)
+                lineage.follow(op, lineage.inputs(args), args, result, frame, site)
             else:
                 self._follow(observer, op, args, kwargs, result, frame, site)
 
@@ -120,35 +149,31 @@ class OpInspector:
         error: Exception,
         frame: FrameType,
     ) -> None:
-        if not is_being_transformed():
+        op = known_ops.get(func) or classify(func)
+        for callback in () if is_being_transformed() else self.on_failure:
             with without_torch_function():
-                self._failures.note(
-                    known_ops.get(func) or classify(func), args, kwargs, error, frame
-                )
+                callback(op, (*args, *kwargs.values()), error, frame)
 
     def wrapped(self, wrapper: Tensor, source: object, frame: FrameType) -> None:
         if not is_being_transformed():
             with without_torch_function():
                 site = self._context.session.observation.sites.at(frame, None)
                 if frame.f_code is PARAMETER_COPY:
-                    self._flow.copied(wrapper, frame.f_locals["self"], site)
+                    self.lineage.copied(wrapper, copied_parameter(frame), site)
                     return
                 is_layer = frame.f_code.co_filename.startswith(LAYERS_FOLDER)
-                self._flow.wrapped(wrapper, source, site, is_layer or self._context.is_users(frame))
+                self.lineage.wrapped(
+                    wrapper, source, site, is_layer or self._context.is_users(frame)
+                )
 
     def step_begins(self, frame: FrameType) -> bool:
         with without_torch_function():
-            has_closure = self._gradients.step_begins(frame)
-            if self._context.thread.passes in (1, 2) or self._context.step in (
-                1,
-                2,
-            ):  # A function's model may be gone by the end.
-                self._models.describe_unreached(frame)
-            return has_closure
+            return self.on_step is None or self.on_step[0](frame)
 
     def step_ends(self) -> None:
         with without_torch_function():
-            self._gradients.step_ends()
+            if self.on_step is not None:
+                self.on_step[1]()
 
     @staticmethod
     def _is_optimizers_own(observer: ThreadObserver, op: Op, frame: FrameType) -> bool:
@@ -167,14 +192,14 @@ class OpInspector:
         frame: FrameType,
         site: Site | None,
     ) -> None:
-        flow = self._flow
+        lineage = self.lineage
         arguments = (*args, *kwargs.values()) if kwargs else args
         written: Any = arguments[0] if arguments and (op.writes or kwargs.get("inplace")) else None
         written = kwargs.get("out", written)
         if op.key == "embedding" and kwargs.get("max_norm") is not None:
-            self._gradients.written(op, arguments[1], kwargs, frame)
+            self._written(op, arguments[1], kwargs, frame)
         for target in _tensors_in(written):
-            self._gradients.written(op, target, kwargs, frame)
+            self._written(op, target, kwargs, frame)
         if observer.enclosing is not NOWHERE and not is_grad_enabled() and _tensors_in(args):
             return  # The arithmetic of a custom backward.
         sources = arguments[:1] if op.one_operand else arguments[op.from_template :]
@@ -182,51 +207,61 @@ class OpInspector:
             sources = arguments[:1]
         elif op.from_data:
             sources = _flattened(sources)
-        inputs = flow.inputs(sources)
+        inputs = lineage.inputs(sources)
         if issubclass(type(written), Tensor):
-            flow.follow_write(op, inputs, arguments, written, frame, site)
+            lineage.follow_write(op, inputs, arguments, written, frame, site)
         elif written is None:
             for tensor in _tensors_in(result):
                 if self._context.tags.of(tensor) is None:  # `to` can return its argument.
-                    flow.follow(op, inputs, arguments, tensor, frame, site)
+                    lineage.follow(op, inputs, arguments, tensor, frame, site)
+
+    def _written(self, op: Op, target: Tensor, kwargs: dict[str, Any], frame: FrameType) -> None:
+        if self.on_write:
+            key, site = address(target), self._context.site(frame)
+            gradient_of = self.leaves.at(key, of_gradient=True)
+            leaf = None if gradient_of else self.leaves.at(key, of_gradient=False)
+            write = Written(op, target, site, bool(kwargs.get("inplace")), leaf, gradient_of)
+            for callback in self.on_write:
+                callback(write)
+
+    def _grad_mode_set(self, op: Op, args: Sequence[Any], result: Any, frame: FrameType) -> None:
+        self.lineage.cuts.grad_mode_set(args[0], frame)
 
     def _escaped(self, op: Op, args: Sequence[Any], result: Any, frame: FrameType) -> None:
-        tag = self._flow.tag_of(args[0])
-        self._flow.cuts.escaped(op, tag, result, frame)
-        if not args[0].is_floating_point():
-            self._branched(op, args, result, frame)
-
-    def _branched(self, op: Op, args: Sequence[Any], result: Any, frame: FrameType) -> None:
-        if self._context.site(frame).module is not None:
-            self._context.branched_on_values = True
+        tag = self.lineage.tag_of(args[0])
+        self.lineage.cuts.escaped(op, tag, result, frame)
 
     def _data_replaced(self, op: Op, args: Sequence[Any], result: Any, frame: FrameType) -> None:
-        tensor, source = args[0], self._flow.tag_of(args[1])
-        tag = self._flow.tag_of(tensor)
+        tensor, source = args[0], self.lineage.tag_of(args[1])
+        tag = self.lineage.tag_of(tensor)
         if tag.leaf is not None:
-            self._leaves.by_address[address(tensor)] = tag.leaf
-            self._gradients.changed_by_hand(tag.leaf, self._context.line(frame))
-        own = tag.leaf.facts.bit if tag.leaf else 0
-        if source.live & ~own:
-            cut = self._flow.cuts.cut_by(op, None, frame)._replace(op="data")
-            tag.mark(cuts=merged(tag.marks and tag.marks.cuts, {cut: source.live & ~own}))
+            self.leaves.by_address[address(tensor)] = tag.leaf
+        own = tag.leaf.evidence.bit if tag.leaf else 0
+        if source.reachable_leaves & ~own:
+            cut = self.lineage.cuts.cut_by(op, None, frame)._replace(op="data")
+            tag.set_taint(
+                cuts=merged(tag.taint and tag.taint.cuts, {cut: source.reachable_leaves & ~own})
+            )
 
     def _switched(self, op: Op, args: Sequence[Any], result: Any, frame: FrameType) -> None:
         tensor = args[0]
-        tag = self._flow.tag_of(tensor)
+        tag = self.lineage.tag_of(tensor)
         if tensor.is_leaf and (tensor.requires_grad or tag.leaf is not None):
             if tag.leaf is not None and not tensor.requires_grad:
                 tag.leaf.frozen_at = self._context.line(frame)
             elif tag.site is NOWHERE and tag.leaf is None:
                 tag.site = self._context.site(frame)
             # A tensor subclass becomes a parameter by a flag, which is set only after this.
-            self._leaves.adopt(tag, tensor, is_parameter=frame.f_code is PARAMETER_NEW)
+            self.leaves.adopt(tag, tensor, is_parameter=frame.f_code is PARAMETER_NEW)
 
     def _detached(self, op: Op, args: Sequence[Any], result: Any, frame: FrameType) -> None:
-        tag = self._flow.tag_of(args[0])
+        tag = self.lineage.tag_of(args[0])
         if tag.leaf is not None:
             self._switched(op, args, result, frame)
-        elif tag.live:
-            cut = self._flow.cuts.cut_by(op, None, frame)
-            tag.mark(cuts=merged(tag.marks and tag.marks.cuts, {cut: tag.live}), chained_steps=0)
-            tag.live = 0
+        elif tag.reachable_leaves:
+            cut = self.lineage.cuts.cut_by(op, None, frame)
+            tag.set_taint(
+                cuts=merged(tag.taint and tag.taint.cuts, {cut: tag.reachable_leaves}),
+                chained_iterations=0,
+            )
+            tag.reachable_leaves = 0

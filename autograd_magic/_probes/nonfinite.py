@@ -8,40 +8,20 @@ from types import FrameType
 
 from torch import Tensor
 
-from .._model.evidence.history import Nonfinite
+from .._model.evidence.history import Nonfinite, PassFacts
+from .._model.evidence.topics import Topic
 from .._runtime.names import Names
 from .._runtime.sites import SeenModule, Site
-from .._torch.facts_ops import Op
-from .._torch.facts_tensors import (
-    LOSS_SCALING,
-    count_nonfinite,
-    is_readable,
-    revive,
-    total,
-    value_ranges,
-)
+from .._torch.callers import LOSS_SCALING
+from .._torch.op_kinds import Op
+from .._torch.tensor_identity import is_readable, revive
+from .._torch.tensor_values import count_nonfinite, total, value_ranges
 from .._torch.tensors import Norm, fetch
-from .context import Context, ThreadState
-from .tags import Tag
+from .inspector import OpInspector
+from .probe import Context, OpenPass, Probe
+from .tags import NO_TAINT, Origin, Tag, Taint, Unchecked
 
 _MAX_UNCHECKED = 20_000
-
-
-class Unchecked:
-    """A sum that is still on its accelerator, where reading it would make the host wait."""
-
-    __slots__ = ("inputs", "origin", "suspect", "thread", "total")
-
-    def __init__(
-        self, found: Tensor, suspect: Nonfinite, inputs: list["Origin"], thread: ThreadState
-    ) -> None:
-        self.total: Norm = found
-        self.suspect, self.thread = suspect, thread
-        self.inputs = inputs
-        self.origin: Nonfinite | None = None
-
-
-Origin = Nonfinite | Unchecked
 
 
 def resolved(origin: Origin | None) -> Nonfinite | None:
@@ -62,14 +42,50 @@ def _has_nonfinite_number(values: Sequence[object]) -> bool:
     return any(isinstance(value, float) and not math.isfinite(value) for value in values)
 
 
-class NonfiniteFinder:
+class ForwardValues(Probe):
+    provides = Topic.FORWARD_VALUES
+    needs = (Topic.LINEAGE,)
+    reads_values = True
+
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
+        context.probe(OpInspector).lineage.check_values = self._check
         self._unchecked: deque[Unchecked] = deque()
         self._modules: dict[str | None, SeenModule] = {}
         self._lock = threading.RLock()
 
-    def origin(
+    def _check(
+        self,
+        op: Op,
+        result: Tensor,
+        taint: Taint | None,
+        inputs: Sequence[Tag],
+        arguments: Sequence[object],
+        frame: FrameType,
+    ) -> Taint | None:
+        found = total(result) if type(result) is Tensor or is_readable(result) else None
+        if found is not None and (type(found) is not float or found - found):
+            origin = self._origin(op, result, found, inputs, arguments, frame)
+            return (taint or NO_TAINT)._replace(nonfinite=origin)
+        return taint._replace(nonfinite=None) if taint and taint.nonfinite else taint
+
+    def describe(self, opened: OpenPass, facts: PassFacts) -> None:
+        self._check_now()
+        facts.nonfinite_at = {}
+        for thread in list(opened.threads):
+            facts.nonfinite_at |= thread.nonfinite_at
+        for taint in (tag.taint for tag in opened.roots if tag.taint):
+            origin = self._named(taint.nonfinite, opened.described.names)
+            facts.loss_nonfinite = facts.loss_nonfinite or origin
+
+    def pass_ended(self, opened: OpenPass) -> None:
+        history = self._context.history
+        for thread in opened.threads if opened.ends_iteration else ():
+            if thread.last_nan is history.last_nan:
+                history.last_nan = None
+            thread.nonfinite_at, thread.last_nan = {}, None
+
+    def _origin(
         self,
         op: Op,
         result: Tensor,
@@ -79,17 +95,17 @@ class NonfiniteFinder:
         frame: FrameType,
     ) -> Origin | None:
         """For a result whose sum, `found`, is not known to be finite."""
-        origins = [tag.marks.nonfinite for tag in inputs if tag.marks and tag.marks.nonfinite]
+        origins = [tag.taint.nonfinite for tag in inputs if tag.taint and tag.taint.nonfinite]
         site, thread = self._context.site(frame), self._context.thread
         suspect = self._suspect(op, result, site, arguments, frame)
         if isinstance(found, Tensor):
             unchecked = Unchecked(found, suspect, origins, thread)
             self._unchecked.append(unchecked)
             if len(self._unchecked) > _MAX_UNCHECKED:
-                self.check_now()
+                self._check_now()
             return unchecked
         if any(isinstance(origin, Unchecked) for origin in origins):
-            self.check_now()  # The values came to the host, so it has waited already.
+            self._check_now()  # The values came to the host, so it has waited already.
         inherited = [known for known in map(resolved, origins) if known]
         origin = _blame(suspect._replace(has_nan=math.isnan(found)), inherited)
         if origin not in inherited:
@@ -111,7 +127,7 @@ class NonfiniteFinder:
             self._context.history.last_nan = thread.last_nan = origin
         return origin
 
-    def check_now(self) -> None:
+    def _check_now(self) -> None:
         with self._lock:
             pending = [self._unchecked.popleft() for _ in range(len(self._unchecked))]
             for entry, found in zip(pending, fetch([e.total for e in pending]), strict=True):
@@ -122,7 +138,7 @@ class NonfiniteFinder:
                     entry.thread.nonfinite_at[suspect.location] = entry.origin
                 entry.total, entry.inputs = found, []
 
-    def named(self, origin: Origin | None, names: Names) -> Nonfinite | None:
+    def _named(self, origin: Origin | None, names: Names) -> Nonfinite | None:
         """With its module's path as the user knows it."""
         found = resolved(origin)
         seen = self._modules.get(found.module) if found else None

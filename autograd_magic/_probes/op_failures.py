@@ -1,12 +1,13 @@
 """Looks at the operands of an op that raised, while they are still there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
 from torch import Tensor
 from torch.nn import Parameter
 
+from .._model import Location
 from .._model.evidence.failures import (
     Failure,
     ForbiddenWrite,
@@ -15,43 +16,36 @@ from .._model.evidence.failures import (
     NonScalar,
     Operand,
 )
-from .._model.evidence.history import Cuts
+from .._model.evidence.topics import Topic
 from .._runtime.names import Names
-from .._torch.facts_ops import Op
-from .._torch.facts_tensors import base_of, revive
+from .._torch import error_messages as says
+from .._torch.op_kinds import Op
+from .._torch.tensor_identity import base_of, revive
 from .._torch.tensors import Specs
-from .context import Context
-from .flow import Flow
+from .inspector import OpInspector
 from .pass_recorder import describe_error
-from .tags import Tag, merged
-
-_NOT_SCALAR = ("only for scalar outputs", "Mismatch in shape: grad_output")
-_NO_HISTORY = "does not require grad and does not have a grad_fn"
-_BAD_INPUT = "differentiated Tensor"
-_LEAF_WRITE = "leaf Variable that requires grad"
-_VIEW_WRITE = ("is being modified inplace", "has been modified inplace")
-_DEVICE_WORDS = ("device", "Input type", "backend", "CPU", "CUDA", "MPS")
+from .probe import Context, Probe
+from .tags import Tag, all_cuts
 
 
-def all_cuts(tag: Tag) -> Cuts:
-    return (tag.marks and merged(tag.marks.guessed_cuts, tag.marks.cuts)) or {}
+class OpFailures(Probe):
+    provides = Topic.FAILURES
+    needs = (Topic.LINEAGE,)
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        ops = context.probe(OpInspector)
+        ops.on_failure.append(self._note)
+        self._lineage = ops.lineage
 
-class OpFailures:
-    def __init__(self, context: Context, flow: Flow, failed: Callable[[Failure], None]) -> None:
-        self._context, self._flow, self._failed = context, flow, failed
+    def recording_failed(self, error: str, location: Location | None) -> None:
+        cuts = self._lineage.cuts.recent_escapes()
+        if cuts and says.NUMBER_HAS_NO_BACKWARD.search(error):
+            self._context.failed(NoHistory(error, location, cuts, None))
 
-    def note(
-        self,
-        op: Op,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        error: Exception,
-        frame: FrameType,
-    ) -> None:
+    def _note(self, op: Op, arguments: Sequence[Any], error: Exception, frame: FrameType) -> None:
         if not isinstance(error, RuntimeError):
             return
-        arguments = (*args, *kwargs.values())
         text, names = describe_error(error), self._context.names(frame)
         try:
             if op.key in ("backward", "grad"):
@@ -61,10 +55,10 @@ class OpFailures:
         finally:
             names.close()
         if failure is not None:
-            self._failed(failure)
+            self._context.failed(failure)
 
     def _tensors(self, values: Sequence[Any]) -> list[tuple[Tag, Tensor]]:
-        tags = self._flow.inputs(values)
+        tags = self._lineage.inputs(values)
         return [(tag, tensor) for tag in tags if (tensor := revive(tag)) is not None]
 
     def _of_backward_call(
@@ -72,14 +66,12 @@ class OpFailures:
     ) -> Failure | None:
         location, roots = self._context.line(frame), self._tensors(arguments[:1])
         for tag, root in roots:
-            if any(words in text for words in _NOT_SCALAR) and (
-                root.numel() != 1 or len(roots) == 1
-            ):
+            if says.NOT_SCALAR.search(text) and (root.numel() != 1 or len(roots) == 1):
                 shape = Specs().of(root).shape
                 return NonScalar(text, location, names.of_leaf(root)[0], shape, tag.site.location)
-            if _NO_HISTORY in text and not root.requires_grad:
+            if says.NO_GRAD_FN.search(text) and not root.requires_grad:
                 return NoHistory(text, location, all_cuts(tag), tag.site.location)
-        if _BAD_INPUT in text and roots:
+        if says.BAD_INPUT.search(text) and roots:
             return self._of_input(text, roots[0][0], self._tensors(arguments[1:2]), names, frame)
         return None
 
@@ -92,10 +84,12 @@ class OpFailures:
         frame: FrameType,
     ) -> Failure | None:
         suspects = [(tag, tensor) for tag, tensor in inputs if not tensor.requires_grad]
-        suspects += [(tag, tensor) for tag, tensor in inputs if tag.live & ~root.live]
+        suspects += [
+            (tag, tensor) for tag, tensor in inputs if tag.reachable_leaves & ~root.reachable_leaves
+        ]
         suspects += [(tag, tensor) for tag, tensor in inputs if tag.leaf is None]
         for tag, tensor in suspects or inputs[: len(inputs) == 1]:
-            lost = tag.live & ~root.live
+            lost = tag.reachable_leaves & ~root.reachable_leaves
             cuts = {cut: bits & lost for cut, bits in all_cuts(root).items() if bits & lost}
             name, location = names.of_leaf(tensor)[0], self._context.line(frame)
             made_at = tag.site.location
@@ -110,15 +104,15 @@ class OpFailures:
         names: Names,
         frame: FrameType,
     ) -> Failure | None:
-        site = self._context.site(frame)
-        if operands and (_LEAF_WRITE in text or any(words in text for words in _VIEW_WRITE)):
+        site, to_leaf = self._context.site(frame), bool(says.LEAF_WRITE.search(text))
+        if operands and (to_leaf or says.VIEW_WRITE.search(text)):
             tag, target = operands[0]
-            if _LEAF_WRITE in text and (base := base_of(target)) is not None:
-                tag, target = self._flow.tag_of(base), base
+            if to_leaf and (base := base_of(target)) is not None:
+                tag, target = self._lineage.tag_of(base), base
             name, made_at = names.of_leaf(target)[0], tag.site.location
-            return ForbiddenWrite(text, site.location, op.name, name, _LEAF_WRITE in text, made_at)
+            return ForbiddenWrite(text, site.location, op.name, name, to_leaf, made_at)
         devices = {tensor.device for _, tensor in operands}
-        if len(devices) > 1 and any(words in text for words in _DEVICE_WORDS):
+        if len(devices) > 1 and says.ABOUT_DEVICES.search(text):
             specs = Specs()
             found = tuple(
                 Operand(

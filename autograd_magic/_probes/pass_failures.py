@@ -9,23 +9,17 @@ from torch import Tensor
 from .._analysis.paths import children_of, descendants
 from .._model import Location, Pass
 from .._model.evidence.failures import Failure, Freed, Overwritten, RefusedGradient
+from .._model.evidence.topics import Topic
 from .._runtime.described import DescribedPass
-from .._torch.creation import function_code
-from .._torch.facts_tensors import address, base_of, is_readable
+from .._torch import error_messages as says
 from .._torch.graph import Graph, RawNode, is_custom
 from .._torch.saved import Unreadable, saved_tensors
-from .context import Context
+from .._torch.tensor_identity import address, base_of, is_readable
+from .custom_functions import definition_of
+from .gradients import Gradients
+from .probe import Context, OpenPass, Probe
 from .writes import Writes
 
-_OVERWRITTEN = re.compile(
-    r"modified by an inplace operation: \[\S+ \[([\d, ]*)\]\]"
-    r".*?version (\d+); expected version (\d+)"
-)
-_FREED = "backward through the graph a second time"
-_REFUSED = re.compile(
-    r"returned an? (invalid|incorrect) |returned a gradient different than None"
-    r"|expected Variable or None|must implement either the backward|backward\(\) (takes|missing)"
-)
 _REMEMBERED_PASSES = 8
 
 
@@ -43,30 +37,28 @@ class Walk:
         return {(number, name, location) for number, name, location, ran in rows if ran}
 
 
-def definition_of(context: Context, node: RawNode) -> Location | None:
-    """The last line of a custom Function's `backward`, if that is the user's."""
-    code = function_code(node, "backward")
-    if code is None:
-        return None
-    last = max(line or 0 for _, _, line in code.co_lines())
-    return context.session.sources.line_in(code, last)
+class PassFailures(Probe):
+    provides = Topic.FAILURES
+    needs = (Topic.WRITES, Topic.LEAVES)
 
-
-class PassFailures:
-    def __init__(self, context: Context, writes: Writes) -> None:
-        self._context, self._writes = context, writes
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._writes, self._gradients = context.probe(Writes), context.probe(Gradients)
         self._walks: deque[Walk] = deque(maxlen=_REMEMBERED_PASSES)
 
-    def remember(self, run: Pass, graph: Graph) -> None:
-        self._walks.append(Walk(run, graph.sequence_numbers, self._context.updates))
+    def pass_ended(self, opened: OpenPass) -> None:
+        run, graph = opened.run, opened.described.live.graph
+        if run.status == "failed" and (found := self._explain(run, opened.described)):
+            self._context.failed(found)
+        self._walks.append(Walk(run, graph.sequence_numbers, self._gradients.updates))
 
-    def explain(self, run: Pass, described: DescribedPass) -> Failure | None:
+    def _explain(self, run: Pass, described: DescribedPass) -> Failure | None:
         text, graph, index = run.error or "", described.live.graph, run.stopped_at
-        if match := _OVERWRITTEN.search(text):
+        if match := says.OVERWRITTEN.search(text):
             return self._overwritten(run, described, match)
-        if _FREED in text and index is not None:
+        if says.FREED.search(text) and index is not None:
             return self._freed(run, graph, index)
-        if _REFUSED.search(text) and index is not None:
+        if says.REFUSED_GRADIENT.search(text) and index is not None:
             node, name = graph.nodes[index], run.columns.name[index]
             applied_at, defined_at = run.columns.location[index], definition_of(self._context, node)
             return RefusedGradient(
@@ -80,8 +72,8 @@ class PassFailures:
 
     def _overwritten(self, run: Pass, described: DescribedPass, match: re.Match[str]) -> Failure:
         graph, index = described.live.graph, run.stopped_at
-        shape = tuple(int(size) for size in re.findall(r"\d+", match[1]))
-        now, expected = int(match[2]), int(match[3])
+        shape = tuple(int(size) for size in re.findall(r"\d+", match["shape"]))
+        now, expected = int(match["now"]), int(match["expected"])
         saved = [] if index is None else _saved_with_shape(graph.nodes[index], shape)
         write, name, base = None, None, None
         for tensor in saved:
@@ -140,7 +132,7 @@ class PassFailures:
             freed_at=walk.run.location if walk else None,
             shared_nodes=len(old),
             made_again=columns.location[top] in new_lines,
-            updated_between=walk is not None and walk.updates != self._context.updates,
+            updated_between=walk is not None and walk.updates != self._gradients.updates,
             is_whole_graph=entry is None,
             freed_by_grad=walk is not None and walk.run.kind == "grad",
         )

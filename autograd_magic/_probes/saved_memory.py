@@ -6,10 +6,13 @@ from typing import Any
 from torch import Tensor
 
 from .._model import SavedStorage, TensorSpec
+from .._model.evidence.topics import Topic
 from .._runtime.sites import NOWHERE, Site
 from .._torch.graph import Graph
+from .._torch.live_pass import AtEnd, PassWatcher
 from .._torch.ownership import is_held_elsewhere, producer_of
 from .._torch.saved import (
+    CAN_READ_SAVED,
     Unreadable,
     checkpoint_inputs,
     is_parameter,
@@ -18,6 +21,7 @@ from .._torch.saved import (
     storages,
 )
 from .._torch.tensors import Specs, unwatched
+from .probe import OpenPass, Probe
 
 
 @dataclass(slots=True)
@@ -27,6 +31,26 @@ class _Held:
     holders: list[int]
     tensors: list[int] | None
     """An id for each of the graph's references. `None` for what the forward pass computed."""
+
+
+class SavedMemoryProbe(Probe):
+    provides = Topic.SAVED_MEMORY
+    reads_values = True
+
+    def pass_begins(self, opened: OpenPass) -> PassWatcher | None:
+        if not CAN_READ_SAVED:
+            self._context.report(
+                "Saved memory is unknown, because this version of torch does not show it."
+            )
+            return None
+        described, run = opened.described, opened.run
+        saved = SavedMemory(described.live.graph, described.sites, described.specs)
+
+        def fill() -> None:
+            run.columns.saved_bytes = saved.bytes_by_node
+            run.saved = saved.storages(run.columns.end_ns, described.live.call.retain_graph)
+
+        return AtEnd(fill)
 
 
 class SavedMemory:

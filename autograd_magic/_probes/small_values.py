@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from .._model import Pass
-from .._torch.facts_tensors import has_memory
+from .._model.evidence.topics import Topic
 from .._torch.graph import Graph
-from .._torch.live_pass import Gradients
+from .._torch.live_pass import Gradients, PassWatcher
 from .._torch.saved import Unreadable, saved_tensors
+from .._torch.tensor_identity import has_memory
 from .._torch.tensors import dense_values, unwatched
+from .probe import OpenPass, Probe
 
 MAX_NODES = 200
 MAX_ELEMENTS = 16
@@ -36,8 +38,19 @@ def numbered(saved: list[tuple[str, Tensor]]) -> dict[str, Tensor]:
     }
 
 
-class SmallValues:
-    def __init__(self, graph: Graph) -> None:
+class SmallValues(Probe):
+    provides = Topic.SMALL_VALUES
+    reads_values = True
+
+    def pass_begins(self, opened: OpenPass) -> PassWatcher | None:
+        graph = opened.described.live.graph
+        return _Watcher(graph, opened.run) if len(graph.nodes) <= MAX_NODES else None
+
+
+class _Watcher(PassWatcher):
+    def __init__(self, graph: Graph, run: Pass) -> None:
+        self._run = run
+        self.before_node, self.after_node = self._node_begins, self._node_ends
         self._incoming: list[list[list[float] | None] | None] = [None] * len(graph.nodes)
         self._outgoing: dict[int, list[list[float] | None]] = {}
         self._connected = [
@@ -61,16 +74,17 @@ class SmallValues:
             if (numbers := _numbers(tensor)) is not None:
                 yield name, numbers
 
-    def note_incoming(self, index: int, gradients: Gradients) -> None:
+    def _node_begins(self, index: int, gradients: Gradients) -> None:
         with unwatched():
             numbers = [_numbers(gradient) for gradient in gradients]
         self._incoming[index] = numbers if any(numbers) else None
 
-    def note_outgoing(self, index: int, gradients: Gradients) -> None:
+    def _node_ends(self, index: int, gradients: Gradients) -> None:
         with unwatched():
             self._outgoing[index] = [_numbers(gradients[at]) for at in self._connected[index]]
 
-    def fill(self, run: Pass) -> None:
+    def finish(self, error: BaseException | None) -> None:
+        run = self._run
         run.columns.grad_values = self._incoming
         run.columns.saved_values = self._saved
         # Edges are listed node by node, each node's in the order of its outputs.

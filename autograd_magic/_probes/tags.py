@@ -1,69 +1,111 @@
 """What we remember about each tensor that the forward pass has shown us, without holding it."""
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
 from .._model import Location
-from .._model.evidence.history import Cut, Cuts, Nonfinite
+from .._model.evidence.history import Cut, Cuts, Leaf, Nonfinite
 from .._runtime.sites import Site
-from .._torch.facts_tensors import revive
-
-if TYPE_CHECKING:
-    from .context import ThreadState
-    from .leaves import LeafState
-    from .nonfinite import Unchecked
+from .._torch.tensor_identity import revive
+from .._torch.tensors import Norm
+from .threads import ThreadState
 
 TIMELESS = -1
-"""The `step` of a leaf."""
+"""The `iteration` of a leaf."""
 
 _FIRST_SWEEP = 2048
 _MAX_CUTS = 12
 
 
-class Marks(NamedTuple):
+T = TypeVar("T")
+
+
+class Unchecked:
+    """A sum that is still on its accelerator, where reading it would make the host wait."""
+
+    __slots__ = ("inputs", "origin", "suspect", "thread", "total")
+
+    def __init__(
+        self, found: Tensor, suspect: Nonfinite, inputs: list["Origin"], thread: ThreadState
+    ) -> None:
+        self.total: Norm = found
+        self.suspect, self.thread = suspect, thread
+        self.inputs = inputs
+        self.origin: Nonfinite | None = None
+
+
+Origin = Nonfinite | Unchecked
+
+
+class Taint(NamedTuple):
     """What few tensors have, and pass on to all that is computed from them."""
 
     cuts: Cuts | None = None
-    nonfinite: "Nonfinite | Unchecked | None" = None
-    chained_steps: int = 0
+    nonfinite: Origin | None = None
+    chained_iterations: int = 0
     constant_term: tuple[Cut, int, Location | None] | None = None
     guessed_cuts: Cuts | None = None
     """Values that left torch shortly before this tensor was built from Python's."""
     scaled: bool = False
 
 
-NO_MARKS = Marks()
+NO_TAINT = Taint()
 
 
 class Tag(weakref.ref[Tensor]):
     """It has no callback, since an interrupt that lands in one is lost."""
 
-    __slots__ = ("leaf", "live", "marks", "op", "order", "site", "step", "thread")
+    __slots__ = ("iteration", "leaf", "op", "order", "reachable_leaves", "site", "taint", "thread")
 
-    live: int
+    reachable_leaves: int
     """The bits of the leaves that a gradient can reach from here."""
-    thread: "ThreadState"
-    step: int
-    """The `step` that its thread was in."""
+    thread: ThreadState
+    iteration: int
+    """The `iteration` that its thread was in."""
     order: int
     op: str
     site: Site
-    """Of the op that made it; without a history, of the op that began its lineage."""
-    marks: Marks | None
+    """Of the op that made it; without a grad_fn, of the op that began its lineage."""
+    taint: Taint | None
     leaf: "LeafState | None"
 
     @property
     def is_old(self) -> bool:
-        """Whether the step in which it was made is over."""
-        return self.step != self.thread.step
+        """Whether the iteration in which it was made is over."""
+        return self.iteration != self.thread.iteration
 
-    def mark(self, **changes: Any) -> None:
-        marks = (self.marks or NO_MARKS)._replace(**changes)
-        self.marks = None if marks == NO_MARKS else marks
+    def set_taint(self, **changes: Any) -> None:
+        taint = (self.taint or NO_TAINT)._replace(**changes)
+        self.taint = None if taint == NO_TAINT else taint
+
+
+class LeafState:
+    """A leaf's evidence, with how the forward pass uses it."""
+
+    def __init__(self, evidence: Leaf, tag: Tag, thread: ThreadState) -> None:
+        self.evidence, self.tag = evidence, tag
+        self.met = thread, thread.iterations
+        """The thread on which we first saw it, and how far that had got."""
+        self.uses = 0
+        """By forward ops, since the last pass that reached it."""
+        self.used_ns: dict[ThreadState, int] = {}
+        self.used_by_module = self.made_by_user = False
+        self.frozen_at: Location | None = None
+        self.grad_address: int | None = None
+
+
+class PerLeaf(dict[LeafState, T]):
+    """A probe's own state for each leaf. Threads that ask together get the same one."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+
+    def __missing__(self, state: LeafState) -> T:
+        return self.setdefault(state, self._make())
 
 
 def merged(first: Cuts | None, second: Cuts | None) -> Cuts | None:
@@ -79,26 +121,30 @@ def merged(first: Cuts | None, second: Cuts | None) -> Cuts | None:
     return both if len(both) <= _MAX_CUTS else dict(list(both.items())[-_MAX_CUTS:])
 
 
-def merged_marks(inputs: Sequence[Tag]) -> Marks | None:
-    marks = None
+def merged_taint(inputs: Sequence[Tag]) -> Taint | None:
+    taint = None
     for tag in inputs:
-        more = tag.marks
-        if marks is None or more is marks:
-            marks = more
+        more = tag.taint
+        if taint is None or more is taint:
+            taint = more
         elif more is not None:
-            marks = Marks(
-                merged(marks.cuts, more.cuts),
-                marks.nonfinite or more.nonfinite,
-                max(marks.chained_steps, more.chained_steps),
-                marks.constant_term or more.constant_term,
-                merged(marks.guessed_cuts, more.guessed_cuts),
-                marks.scaled or more.scaled,
+            taint = Taint(
+                merged(taint.cuts, more.cuts),
+                taint.nonfinite or more.nonfinite,
+                max(taint.chained_iterations, more.chained_iterations),
+                taint.constant_term or more.constant_term,
+                merged(taint.guessed_cuts, more.guessed_cuts),
+                taint.scaled or more.scaled,
             )
-    return marks
+    return taint
 
 
-def with_cuts(marks: Marks | None, cuts: Cuts) -> Marks:
-    return marks._replace(cuts=merged(marks.cuts, cuts)) if marks else Marks(cuts)
+def with_cuts(taint: Taint | None, cuts: Cuts) -> Taint:
+    return taint._replace(cuts=merged(taint.cuts, cuts)) if taint else Taint(cuts)
+
+
+def all_cuts(tag: Tag) -> Cuts:
+    return (tag.taint and merged(tag.taint.guessed_cuts, tag.taint.cuts)) or {}
 
 
 class Tags:

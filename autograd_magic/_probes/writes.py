@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from .._model.evidence.failures import Write
+from .._model.evidence.topics import Topic
 from .._runtime.sites import SeenModule
-from .._torch.facts_tensors import address, base_of, is_readable, version
+from .._torch.tensor_identity import address, base_of, is_readable, version
+from .inspector import OpInspector, Written
+from .probe import Context, Probe
+from .steps import Step, Steps
 
 _MAX_STORAGES = 10_000
 _MAX_RUNS = 24
@@ -30,13 +34,40 @@ def _elements(tensor: Tensor) -> int | None:
     return whole.numel() if is_readable(whole) else None
 
 
-class Writes:
-    def __init__(self) -> None:
+class Writes(Probe):
+    provides = Topic.WRITES
+    needs = (Topic.STEPS,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        ops = context.probe(OpInspector)
+        ops.on_write.append(self._written)
+        context.probe(Steps).on_progress.append(self._step_progressed)
+        self._lineage = ops.lineage
         self.modules: dict[str | None, SeenModule] = {}
         """By the path that writes give for them."""
         self._runs: dict[int | None, list[_Run]] = {}
 
-    def note(self, tensor: Tensor, write: Write) -> None:
+    def _written(self, written: Written) -> None:
+        op, target, (location, module, _), by_flag, leaf, gradient_of = written
+        base = base_of(target)
+        # A write through `.data` has a version counter of its own, and breaks nothing.
+        if gradient_of or self._lineage.tag_of(target if base is None else base).op == "data":
+            return
+        thread, path = self._context.thread.name, module.class_path if module else None
+        self._note(
+            target, Write(op.name, location, thread, base is not None, bool(leaf), by_flag, path)
+        )
+        if module is not None:
+            self.modules[path] = module
+
+    def _step_progressed(self, step: Step, is_over: bool) -> None:
+        write = Write(step.name, step.location, self._context.thread.name, to_leaf=True)
+        for _, tensor, changed in step.members():
+            if changed:
+                self._note(tensor, write)
+
+    def _note(self, tensor: Tensor, write: Write) -> None:
         now, key = version(tensor), address(tensor)
         if now is None or key is None:
             return

@@ -1,6 +1,5 @@
 """What the derivative of each kind of node can do to a gradient."""
 
-import functools
 import re
 
 from .._analysis import ops
@@ -31,18 +30,7 @@ READING = _kinds("Select Slice Index IndexSelect Gather Take Embedding MaskedSel
 WRITING = _kinds("CopySlices IndexPut IndexPutImpl IndexCopy IndexAdd Scatter SelectScatter")
 """Their backward copies the gradient of the whole destination."""
 
-_STEEP = re.compile(
-    r"Sqrt|Rsqrt|Log(2|10|1P|it|det|sumexp)?$|Div|Reciprocal|Pow|Exp$|Acos|Asin|Atan[h2]|Tan$|Std"
-    r"|Norm$|Linalg|Cdist|Euclid|Xlogy|BinaryCrossEntropy$|KlDiv|Angle|Hypot|Erfinv|gamma|Cumprod"
-)
-_NORMALISING = re.compile("(Layer|Batch|Group|Rms)Norm")
 _SPELLINGS = {"LinalgVectorNorm": "norm", "Mm": "matmul", "Addmm": "linear", "Bmm": "matmul"}
-
-
-@functools.lru_cache(maxsize=4096)
-def is_steep(name: str) -> bool:
-    kind = kind_of(name)
-    return bool(_STEEP.search(kind)) and not _NORMALISING.search(kind)
 
 
 def op_name(name: str) -> str:

@@ -17,7 +17,7 @@ KIND = declare("no-grad-param", Rank.MISSING_GRADIENT)
 
 class Unreached(Rule):
     kinds = KIND, "graph-cut", "bad-custom-backward"
-    needs = Topic.LINEAGE, Topic.LEAVES, Topic.MODELS, Topic.EDGES, Topic.FAILURES
+    needs = Topic.LEAVES, Topic.MODELS, Topic.EDGES, Topic.RETURNED_NONE, Topic.FAILURES
     needs_clean_run = True
 
     def __init__(self) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from .._torch.compiled import is_compiled_node
 from .._torch.creation import next_sequence_number
-from .._torch.facts_tensors import without_torch_function
 from .._torch.graph import is_custom
 from .._torch.live_pass import Gradients, PassWatcher
 from .._torch.modes import remove_quiet_modes
+from .._torch.tensor_identity import without_torch_function
 from .described import DescribedPass
 from .observer import ThreadObserver
 from .sites import NOWHERE, Site

@@ -1,6 +1,5 @@
 """Names modules and parameters as the user knows them: by the variables that lead to them."""
 
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -11,14 +10,13 @@ from torch import Tensor, nn
 
 from .._torch.creation import uncompiled
 from .._torch.distributed import gathered_parameters
+from .._torch.modules import is_initialised, own_parameters, without_wrappers
 from .sites import SeenModule, Sites
 from .sources import Sources
 
 _MAX_ITEMS_SEARCHED = 256
 _KEYS = (str, int)
 _IPYTHON_CACHES = ("In", "Out")
-# As in a state dict, torch's own wrappers are no part of a name.
-_WRAPPERS = re.compile(r"\._(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\b")
 _FUNCTION_SCOPE = 0x1  # CO_OPTIMIZED
 
 Named = tuple[str, Any]
@@ -117,7 +115,7 @@ class Names:
         modules = [
             (name, value)
             for name, value in variables
-            if issubclass(type(value), nn.Module) and "_modules" in vars(value)
+            if issubclass(type(value), nn.Module) and is_initialised(value)
         ]
         for name, value in sorted(modules, key=lambda named: uncompiled(named[1]) is not named[1]):
             module = uncompiled(value)
@@ -126,9 +124,9 @@ class Names:
         # The largest first, so that `layers.3` is not called `layer` after a loop over them.
         for tree in sorted(trees.values(), key=len, reverse=True):
             for path, module in tree:
-                path = self._paths.setdefault(id(module), _WRAPPERS.sub("", path))
-                for attribute, parameter in module._parameters.items():
-                    if parameter is not None and id(parameter) not in self._paths:
+                path = self._paths.setdefault(id(module), without_wrappers(path))
+                for attribute, parameter in own_parameters(module).items():
+                    if id(parameter) not in self._paths:
                         self._paths[id(parameter)] = f"{path}.{attribute}"
                         self._owners[id(parameter)] = path
         for whole, shard in gathered_parameters() if trees else ():

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from .facts_tensors import revive
 from .graph import Graph
 from .patches import Patch, Patches
+from .tensor_identity import revive
 from .tensors import unwatched
 from .trampolines import trampoline_for
 

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import autograd_magic as am
-from autograd_magic._probes import pass_recorder
+from autograd_magic._probes import norms, saved_memory
 from autograd_magic._runtime import sites
 from autograd_magic._torch import graph
 from autograd_magic._torch.task_slot import read_slot, write_slot
@@ -178,8 +178,8 @@ def test_a_trace_reaches_nothing_of_torch():
 @pytest.mark.parametrize(
     ("owner", "name", "lost"),
     [
-        (pass_recorder.HostNorms, "take", "a gradient's norm"),
-        pytest.param(pass_recorder, "SavedMemory", "saved memory", marks=needs_saved_tensors),
+        (norms.HostNorms, "take", "a gradient's norm"),
+        pytest.param(saved_memory, "SavedMemory", "saved memory", marks=needs_saved_tensors),
         (sites.Sites, "at", "the line of an op"),
         (graph.Graph, "_walk", "the graph of a pass"),
     ],
@@ -200,9 +200,7 @@ def test_an_exception_from_the_users_signal_handler_is_not_taken_for_our_fault(m
     def handler(number, frame):
         raise LookupError
 
-    monkeypatch.setattr(
-        pass_recorder.HostNorms, "take", lambda *_: signal.raise_signal(signal.SIGTERM)
-    )
+    monkeypatch.setattr(norms.HostNorms, "take", lambda *_: signal.raise_signal(signal.SIGTERM))
     previous = signal.signal(signal.SIGTERM, handler)
     try:
         with pytest.raises(LookupError):

@@ -35,7 +35,7 @@ class Prompt:
         assert not self.outcome.faults
 
     def _record(self, **settings):
-        breaks = BreakAt("nan", None, self._pause, lambda: recording._collector())
+        breaks = BreakAt("nan", None, self._pause, lambda: recording._diagnosis())
         recording = Recording(RecordOptions(**settings), [breaks])
         return recording
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 import pytest
 import torch
 
-from autograd_magic._torch import dense_norms, facts_tensors
+from autograd_magic._torch import dense_norms, tensor_values
 from autograd_magic._torch.tensors import fetch
 from tests.support.gradients import DENSE, recorded_norm, repeating_sparse, true_norm
 
@@ -73,12 +73,12 @@ def test_forward_values_are_summed_counted_and_ranged_in_pieces(dtype, view):
     whole[-1, -1], whole[700, 1] = -3, 5
     values = view(whole)
     found, peak = with_peak(
-        lambda: (facts_tensors.total(values), facts_tensors.value_ranges([values]))
+        lambda: (tensor_values.total(values), tensor_values.value_ranges([values]))
     )
     assert found == (exactly(values.double().sum().item()), ((-3, 5),))
     assert peak < 1.2e6
     whole[-1, 2:5], whole[:, 7] = math.nan, math.inf
-    counts, peak = with_peak(lambda: facts_tensors.count_nonfinite(values))
+    counts, peak = with_peak(lambda: tensor_values.count_nonfinite(values))
     assert counts == (values.isnan().sum(), values.isinf().sum())
     assert peak < 1.2e6
 

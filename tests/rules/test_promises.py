@@ -13,7 +13,7 @@ from torch import nn
 
 import autograd_magic as am
 from autograd_magic import _analysis, _probes, _rules
-from autograd_magic._probes import flow, tags, writes
+from autograd_magic._probes import nonfinite, tags, writes
 from tests.rules.cells.loops import MODEL
 from tests.rules.running import given_cases, healthy, run
 
@@ -94,12 +94,12 @@ def test_a_jit_trace_records_none_of_our_ops():
 
 
 def test_light_reads_no_value(monkeypatch):
-    monkeypatch.setattr(flow, "total", lambda tensor: pytest.fail("read a value"))
+    monkeypatch.setattr(nonfinite, "total", lambda tensor: pytest.fail("read a value"))
     assert kinds(run(CASES["stale-grad_never-cleared"], light=True).trace) == ["stale-grad"]
 
 
 def test_a_fault_of_ours_is_a_notice(monkeypatch):
-    monkeypatch.setattr(flow, "total", lambda tensor: 1 / 0)
+    monkeypatch.setattr(nonfinite, "total", lambda tensor: 1 / 0)
     outcome = run(CASES["healthy_causal-mask"])
     assert outcome.raised is None
     assert "ZeroDivisionError" in outcome.faults[0]
@@ -225,7 +225,7 @@ def test_what_is_remembered_does_not_grow_with_the_steps(monkeypatch):
         # These fill in the passes that the trace keeps, which have a bound of their own.
         kept = [
             tracemalloc.Filter(False, f"*{x}.py")
-            for x in ("pass_recorder", "small_values", "saved_memory")
+            for x in ("pass_recorder", "timing", "norms", "small_values", "saved_memory")
         ]
         snapshot = tracemalloc.take_snapshot().filter_traces(ours + kept)
         return sum(trace.size for trace in snapshot.traces)

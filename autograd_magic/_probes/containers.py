@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from .._model import Location
 from .._process.code_objects import inner_scopes
 from .._runtime.names import members_of, variables_of
-from .context import Context
+from .._torch.modules import own_children
+from .probe import Context
 from .tags import Tag
 
 _DEPTH = 4
@@ -44,7 +45,7 @@ def _storing_lines(code: CodeType, name: str) -> Iterator[int]:
     return (line for line, found in words.items() if name in found and found & {*_ADDERS})
 
 
-class Holders:
+class ContainerFinder:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._methods: dict[int, CodeType] = {}  # Code from two runs of a cell compares equal.
@@ -84,13 +85,13 @@ class Holders:
             is_record = len(parts := _contents(entry) or []) < 16
             parts = parts if is_record else []
             mine = [wanted[id(part)] for part in (entry, *parts) if id(part) in wanted]
-            if len({tag.step for tag in mine}) == 1:
+            if len({tag.iteration for tag in mine}) == 1:
                 found.append(mine[0])
         return found if len(found) > 2 else []
 
     def _members(self, name: str, value: object) -> list[tuple[str, object]]:
         if issubclass(type(value), nn.Module):
-            state = {**vars(value), **vars(value).get("_modules", {})}
+            state = {**vars(value), **own_children(value)}  # type: ignore[arg-type]
             members = [(f"{name}.{key}", item) for key, item in state.items() if key[0] != "_"]
         else:
             members = list(members_of(name, value))

@@ -1,8 +1,11 @@
-"""Sorts torch's functions by what they mean for a tensor's history and values."""
+"""Sorts torch's functions by what they mean for a tensor's graph and values."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
+
+from torch import Tensor
 
 
 def _names(text: str) -> frozenset[str]:
@@ -51,6 +54,9 @@ _SPELLINGS = {
     "__array__": "numpy",
     "__deepcopy__": "deepcopy",
 }
+CLEARING = _names("zero_ fill_ _foreach_zero_")
+ESCAPING = _names("item tolist numpy __array__ __float__ __int__")
+"""These take values out of torch."""
 _MAX_REMEMBERED = 10_000
 
 
@@ -109,3 +115,16 @@ def classify(func: Callable[..., Any]) -> Op:
     if is_torchs and len(known_ops) < _MAX_REMEMBERED:
         known_ops[func] = op
     return op
+
+
+def has_unbounded_derivative(node: Any) -> bool:
+    """For a power. Reading a saved number unpacks no tensor."""
+    if type(node).__name__ != "PowBackward0":
+        return True
+    exponent = node._saved_exponent
+    return isinstance(exponent, complex) or not 1 <= exponent < math.inf
+
+
+def input_node(tensor: object) -> object:
+    """The node whose incoming gradient `autograd.grad` returns, unless the input is a leaf."""
+    return tensor.grad_fn if isinstance(tensor, Tensor) else getattr(tensor, "node", None)

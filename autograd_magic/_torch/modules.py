@@ -1,0 +1,30 @@
+"""Reads a module's own tables, which unlike its methods the user's class cannot override."""
+
+import re
+from typing import Any
+
+from torch import nn
+
+_WRAPPERS = re.compile(r"\._(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\b")
+
+
+def _entries(module: nn.Module, table: str) -> dict[str, Any]:
+    entries = vars(module).get(table, {}).items()
+    return {name: entry for name, entry in list(entries) if entry is not None}
+
+
+def is_initialised(module: nn.Module) -> bool:
+    return "_modules" in vars(module)
+
+
+def own_children(module: nn.Module) -> dict[str, nn.Module]:
+    return _entries(module, "_modules")
+
+
+def own_parameters(module: nn.Module) -> dict[str, nn.Parameter]:
+    return _entries(module, "_parameters")
+
+
+def without_wrappers(path: str) -> str:
+    """As in a state dict, torch's own wrappers are no part of a name."""
+    return _WRAPPERS.sub("", path)
