@@ -5,8 +5,9 @@ from itertools import takewhile
 from traceback import walk_stack
 from types import FrameType, TracebackType
 
+from .._process.code_objects import is_calling_user_code
 from .._runtime.sources import Sources
-from .._torch.tracebacks import is_our_file, without_our_frames
+from .._torch.tracebacks import without_our_frames
 from .._torch.trampolines import is_trampoline
 
 
@@ -35,8 +36,7 @@ def as_shown(frames: Sequence[FrameType], sources: Sources) -> tuple[list[FrameT
 
 
 def _runs_cell(frame: FrameType) -> bool:
-    code = frame.f_code
-    return code.co_name == "_execute" and is_our_file(code.co_filename) and not is_trampoline(code)
+    return is_calling_user_code(frame.f_code)
 
 
 def _is_torchs(frame: FrameType) -> bool:

@@ -17,7 +17,7 @@ from .._cells.files import set_count
 from .._cells.lines import unjoined
 from .._cells.lookup import find_cell, known_cells, running_cells
 from .._model.records import Cell
-from .._process.code_objects import inner_scopes
+from .._process.code_objects import calls_user_code, inner_scopes
 
 _AWAIT_REFUSAL = (
     "Top-level await cannot run inside a magic, and nothing was run. In a plain cell, put the "
@@ -126,6 +126,7 @@ class CellCode:
         finally:
             running_cells.pop()
 
+    @calls_user_code
     def _execute(self, global_ns: dict[str, Any], local_ns: dict[str, Any]) -> object:
         for step in self._steps:
             exec(step, global_ns, local_ns)

@@ -1,7 +1,11 @@
-"""Finds the code of the functions, classes and comprehensions inside other code."""
+"""Finds the code inside other code, and marks ours that runs the user's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_callers_of_user_code: set[CodeType] = set()
 
 
 def inner_scopes(code: CodeType) -> list[CodeType]:
@@ -15,3 +19,13 @@ def with_nested(code: CodeType) -> Iterator[CodeType]:
         code = pending.pop()
         yield code
         pending += inner_scopes(code)
+
+
+def calls_user_code(function: Function) -> Function:
+    """A stop waits while our own code runs. What this function calls is not our own."""
+    _callers_of_user_code.add(function.__code__)
+    return function
+
+
+def is_calling_user_code(code: CodeType) -> bool:
+    return code in _callers_of_user_code

@@ -11,14 +11,15 @@ from collections.abc import Callable
 from concurrent.futures import thread as pools
 from typing import Any
 
+from .._process.code_objects import calls_user_code
 from .._torch.live_pass import is_inside_engine
 from .._torch.modes import QuietMode
 from .._torch.patches import Patch, Patches
 from .sources import Sources
 
 
-class _Stay:
-    """An observer's stay on a thread, which ends with the thread at the latest.
+class _Installed:
+    """An observer on a thread. It is removed with the thread at the latest.
 
     A mode left in an exiting thread's state needs the GIL after Python has let the thread go,
     which can abort the process.
@@ -44,16 +45,16 @@ class OtherThreads:
     ) -> None:
         self._is_observed, self._observer, self._sources = is_observed, observer, sources
 
-    def adopt(self) -> None:
+    def observe(self) -> None:
         """Observes this thread until it next waits, or until its first op after the recording."""
         if not (self._is_observed() or is_inside_engine()):
-            _this_thread.stay = _Stay(self._observer())
-            _this_thread.stay.mode.install()
+            _this_thread.installed = _Installed(self._observer())
+            _this_thread.installed.mode.install()
 
     def observe_if_users(self) -> None:
         thread_is_main = threading.get_ident() == threading.main_thread().ident
         if not (thread_is_main or self._is_observed()) and self._sources.innermost(sys._getframe()):
-            self.adopt()
+            self.observe()
 
     def install(self, patches: Patches) -> None:
         threads: Any = threading.Thread
@@ -64,8 +65,9 @@ class OtherThreads:
         def on_start(thread: Any, *args: Any, **kwargs: Any) -> None:
             started(thread, *args, **kwargs)
             if getattr(thread, "_target", None) is not pools._worker:
-                self.adopt()
+                self.observe()
 
+        @calls_user_code
         def on_task(*args: Any) -> None:
             mode = self._observer()
             mode.remove()
@@ -76,24 +78,28 @@ class OtherThreads:
                 mode.remove()
 
         def on_sleep(condition: Any) -> Any:
-            if stay := self._current_stay():
-                stay.paused_at = stay.mode.remove()
+            if installed := self._installed_here():
+                installed.paused_at = installed.mode.remove()
             return sleeps(condition)
 
         def on_wake(condition: Any, state: Any) -> None:
             wakes(condition, state)
-            stay = self._current_stay()
-            if stay is None:
+            installed = self._installed_here()
+            if installed is None:
                 self.observe_if_users()
-            elif stay.paused_at is not None:
-                stay.mode.install(stay.paused_at)
-                stay.paused_at = None
+            elif installed.paused_at is not None:
+                installed.mode.install(installed.paused_at)
+                installed.paused_at = None
 
         patches.set(Patch.THREAD_START, on_start)
         patches.set(Patch.POOL_TASKS, on_task)
         patches.set(Patch.THREAD_SLEEP, on_sleep)
         patches.set(Patch.THREAD_WAKE, on_wake)
 
-    def _current_stay(self) -> _Stay | None:
-        stay: _Stay | None = getattr(_this_thread, "stay", None)
-        return stay if stay and self._is_observed() and stay.mode is self._observer() else None
+    def _installed_here(self) -> _Installed | None:
+        installed: _Installed | None = getattr(_this_thread, "installed", None)
+        return (
+            installed
+            if installed and self._is_observed() and installed.mode is self._observer()
+            else None
+        )

@@ -93,7 +93,7 @@ class _NamesKeeper(PassWatcher):
 
 
 @dataclass(eq=False)
-class _Stay:
+class _Installed:
     """An observer that we put on a thread, until the last plugin that relies on it has left."""
 
     observer: ThreadObserver
@@ -118,7 +118,7 @@ class Session:
         self._other_threads = OtherThreads(self._is_observed, self.observer, self.sources)
         self._local = threading.local()
         self._clocks: set[PhaseClock] = set()
-        self._stays: dict[Plugin, _Stay] = {}
+        self._observers: dict[Plugin, _Installed] = {}
         self._members: list[Plugin] = []
         self._plugins: list[Plugin] = []
         """The members that are ready to be told of passes. Replaced whole, never changed."""
@@ -169,20 +169,22 @@ class Session:
         is_new = not self._is_observed()
         observer = self.observer()
         if not observer.is_on():
-            self._stays[plugin] = _Stay(observer, is_new)
+            self._observers[plugin] = _Installed(observer, is_new)
             observer.install()
-        elif shared := [stay for stay in self._stays.values() if stay.observer is observer]:
-            self._stays[plugin] = shared[-1]
+        elif shared := [
+            installed for installed in self._observers.values() if installed.observer is observer
+        ]:
+            self._observers[plugin] = shared[-1]
         observer.clock.close_forward()
 
     def _stop_observing_for(self, plugin: Plugin) -> None:
-        stay = self._stays.get(plugin)
-        if stay is not None and list(self._stays.values()).count(stay) == 1:
-            stay.observer.remove()
-            if stay.is_new and getattr(self._local, "observer", None) is stay.observer:
-                self._clocks.discard(stay.observer.clock)
+        installed = self._observers.get(plugin)
+        if installed is not None and list(self._observers.values()).count(installed) == 1:
+            installed.observer.remove()
+            if installed.is_new and getattr(self._local, "observer", None) is installed.observer:
+                self._clocks.discard(installed.observer.clock)
                 self._local.observer = None
-        self._stays.pop(plugin, None)
+        self._observers.pop(plugin, None)
 
     def _install(self) -> None:
         patches = self._patches

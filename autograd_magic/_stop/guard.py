@@ -27,7 +27,7 @@ from .guarded_pass import GuardContext, GuardedPass, passes_of, running
 from .interrupts import Interrupts, Subscriber, keyboard_interrupt
 from .prompts import Prompts
 from .requests import Overdue, StopRequest
-from .safe_points import account_outside_pass, raise_from_afar, raise_if_safe
+from .safe_points import message_outside_pass, raise_from_afar, raise_if_safe
 from .tasks import TimedTask
 from .undo import UndoLog
 from .watchdog import Watchdog
@@ -68,7 +68,7 @@ class Guard(Plugin):
         self._requests: list[StopRequest] = []
         self._phase: PhaseKind | None = None
         self._has_timed_out = self._has_left = False
-        self._overdue_account: str | None = None
+        self._overdue_message: str | None = None
         self.passes_begun = 0
 
     def prepare(self, exits: UndoStack) -> None:
@@ -110,7 +110,7 @@ class Guard(Plugin):
                 request.make_error_outside_pass = None
                 if request.make_error == self._overdue:
                     request.make_error = self._timeout_error
-                request.deliver(account_outside_pass(request))
+                request.deliver(message_outside_pass(request))
 
     def _forget_requests(self) -> None:
         for request in self._requests:
@@ -207,21 +207,21 @@ class Guard(Plugin):
             request.make_error_outside_pass, request.task = self._overdue, self._task
             request.needs_nudge = self._has_timed_out = True
 
-    def _timeout_error(self, account: str) -> BaseException:
-        return timeout_error(self._timeout or 0, account)
+    def _timeout_error(self, message: str) -> BaseException:
+        return timeout_error(self._timeout or 0, message)
 
-    def _overdue(self, account: str) -> BaseException:
-        self._overdue_account = account
-        return Overdue(*self._timeout_error(account).args)
+    def _overdue(self, message: str) -> BaseException:
+        self._overdue_message = message
+        return Overdue(*self._timeout_error(message).args)
 
     def outcome(self, error: BaseException | None) -> BaseException | None:
         """The exception with which the block is to end, given the one that reached its end."""
         was_cancelled = self._task is not None and self._task.end(error)
-        if self._overdue_account is None or not (
+        if self._overdue_message is None or not (
             was_cancelled or isinstance(error, Overdue | None)
         ):
             return error
-        public = self._timeout_error(self._overdue_account)
+        public = self._timeout_error(self._overdue_message)
         return public.with_traceback(error.__traceback__ if error else None)
 
     def _look_after(self, request: StopRequest, now: float) -> bool:

@@ -25,7 +25,7 @@ from .requests import PassStopped, StopRequest, prepare_for_rerun
 from .undo import UndoLog
 from .wakeup import Wakeup
 
-_MAX_ACCOUNTS = 4
+_MAX_OTHER_THREADS = 4
 
 running: dict[LivePass, "GuardedPass"] = {}
 """In order of start, so a nested pass comes after its parent."""
@@ -87,7 +87,7 @@ class GuardedPass(PassWatcher):
         self.current: dict[int, int] = {}
         """The node that each thread is in, by native id."""
         self._native_ids = live.native_ids
-        self._account = ""
+        self._message = ""
         self._failed = False
         self._main_thread = threading.main_thread().native_id
         is_main = self.caller == threading.main_thread().ident
@@ -193,8 +193,8 @@ class GuardedPass(PassWatcher):
         if stopped or not self._is_outermost:
             self._note_lasting_effects(stopped)
         if stopped and (self._is_outermost or error is not None):
-            self._account = self._roll_back() if self._is_outermost else nest.stopped_where or ""
-            self._live.interruption = self._account
+            self._message = self._roll_back() if self._is_outermost else nest.stopped_where or ""
+            self._live.interruption = self._message
 
     def _note_lasting_effects(self, thoroughly: bool) -> None:
         live, nest = self._live, self._nest
@@ -254,8 +254,14 @@ class GuardedPass(PassWatcher):
             if request is not None:
                 raise PassStopped from None  # On a pool thread it has become a SystemError.
             return
-        if request and request.target != nest.caller and len(request.accounts) < _MAX_ACCOUNTS:
-            request.accounts.append(f"On {threading.current_thread().name}: {self._account}")
+        if (
+            request
+            and request.target != nest.caller
+            and len(request.from_other_threads) < _MAX_OTHER_THREADS
+        ):
+            request.from_other_threads.append(
+                f"On {threading.current_thread().name}: {self._message}"
+            )
         self._let_go()
         request = request or requests.applying_to(nest.caller)
         if request is None:
@@ -263,15 +269,15 @@ class GuardedPass(PassWatcher):
         if nest.must_finish or self._failed:
             self._context.on_deferred(request)  # It lands once the update or the error has.
             return
-        account = self._account or messages.finished_anyway(nest.undo.gap)
-        if nest.stopped_where and not self._account:  # The rollback itself has failed.
-            account = f"{nest.stopped_where} {messages.MAYBE_NOT_RESTORED}"
+        message = self._message or messages.finished_anyway(nest.undo.gap)
+        if nest.stopped_where and not self._message:  # The rollback itself has failed.
+            message = f"{nest.stopped_where} {messages.MAYBE_NOT_RESTORED}"
         if nest.in_closure:
-            account += f" {messages.IN_CLOSURE}"
+            message += f" {messages.IN_CLOSURE}"
         if request.target != nest.caller:
-            raise request.make_error(messages.joined(account, prepare_for_rerun())) from None
+            raise request.make_error(messages.joined(message, prepare_for_rerun())) from None
         wait_for_other_threads(request)
-        request.deliver(account, in_pass=True)
+        request.deliver(message, in_pass=True)
 
 
 def wait_for_other_threads(request: StopRequest) -> None:

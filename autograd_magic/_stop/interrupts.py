@@ -33,17 +33,17 @@ class Subscriber:
     prompts: Prompts
 
 
-def keyboard_interrupt(account: str) -> BaseException:
-    return KeyboardInterrupt(account) if account else KeyboardInterrupt()
+def keyboard_interrupt(message: str) -> BaseException:
+    return KeyboardInterrupt(message) if message else KeyboardInterrupt()
 
 
-def _with_account(error: BaseException) -> Callable[[str], BaseException]:
-    def add_account(account: str) -> BaseException:
-        if account:
-            print(account, file=sys.stderr)
+def _with_message(error: BaseException) -> Callable[[str], BaseException]:
+    def add_message(message: str) -> BaseException:
+        if message:
+            print(message, file=sys.stderr)
         return error
 
-    return add_account
+    return add_message
 
 
 def _is_double_press(last: StopRequest | None) -> bool:
@@ -211,6 +211,6 @@ class Interrupts:
             try:
                 self._previous(number, frame)  # The user's or asyncio's handler decides.
             except BaseException as error:
-                self._pressed(_with_account(error))
+                self._pressed(_with_message(error))
         elif not (self.wakeup.is_armed and requests.undelivered(self.main_thread)):
             self._pressed(keyboard_interrupt)

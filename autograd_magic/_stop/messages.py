@@ -58,11 +58,11 @@ def not_undone(rollback: Rollback, *, batch_norm: bool, hooks: bool, distributed
     return f"Not undone: {'; '.join(filter(None, effects))}." if any(effects) else ""
 
 
-def for_one_rank(account: str) -> str:
+def for_one_rank(message: str) -> str:
     """Whatever is whole or restored on this rank, the others may be in another step."""
-    if not account or _OTHER_RANKS in account or group_size() < 2:
-        return account
-    return f"{account} That holds for this rank only: the other ranks {_OTHER_RANKS}."
+    if not message or _OTHER_RANKS in message or group_size() < 2:
+        return message
+    return f"{message} That holds for this rank only: the other ranks {_OTHER_RANKS}."
 
 
 def finished_anyway(gap: str | None) -> str:

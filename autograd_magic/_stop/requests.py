@@ -35,7 +35,7 @@ class Overdue(BaseException):
 @dataclass(eq=False)
 class StopRequest:
     make_error: Callable[[str], BaseException]
-    """Builds the exception from our account of what happened."""
+    """Builds the exception from our message about what happened."""
     target: int
     """The thread that runs the cell."""
     others: set[int]
@@ -50,7 +50,7 @@ class StopRequest:
     is_announced: bool = False
     waited_for: str | None = None
     waiting_message: str | None = None
-    accounts: list[str] = field(default_factory=list)
+    from_other_threads: list[str] = field(default_factory=list)
     """What happened to passes on other threads."""
     is_being_raised: bool = False
     delivered_at: float | None = None
@@ -84,9 +84,9 @@ class StopRequest:
         self.error_id, self.error_type = other.error_id, other.error_type
         self.delivered_at = other.delivered_at
 
-    def take_error(self, account: str, *, in_pass: bool = False) -> BaseException:
+    def take_error(self, message: str, *, in_pass: bool = False) -> BaseException:
         make = self.make_error if in_pass else self.make_error_outside_pass or self.make_error
-        error = make(messages.for_one_rank(messages.joined(account, *self.accounts)))
+        error = make(messages.for_one_rank(messages.joined(message, *self.from_other_threads)))
         self.error_id, self.error_type = id(error), type(error)
         self.delivered_at = time.monotonic()
         return error
@@ -101,12 +101,12 @@ class StopRequest:
     def is_for_another_task(self) -> bool:
         return self.task is not None and self.task.is_awaiting()
 
-    def deliver(self, account: str, *, in_pass: bool = False) -> NoReturn:
+    def deliver(self, message: str, *, in_pass: bool = False) -> NoReturn:
         """Raises the exception on the target thread, in the middle of the user's code."""
         self.is_being_raised = True
         try:
-            account = messages.joined(account, prepare_for_rerun())
-            raise self.take_error(account, in_pass=in_pass) from None
+            message = messages.joined(message, prepare_for_rerun())
+            raise self.take_error(message, in_pass=in_pass) from None
         finally:
             self.is_being_raised = False
 

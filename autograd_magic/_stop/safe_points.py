@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 
+from .._process.code_objects import is_calling_user_code
 from .._process.interpreter import Stack, thread_stack, without_collections
 from .._torch.tracebacks import is_our_file
 from .._torch.trampolines import is_trampoline
@@ -21,8 +22,6 @@ from . import messages
 from .guarded_pass import passes_of, wait_for_other_threads
 from .requests import StopRequest, prepare_for_rerun
 
-_RUNNING_USER_CODE = ("_execute", "on_task")
-
 
 def is_in_our_work(stack: Stack) -> bool:
     """Whether it is ours or works for ours, as opposed to code that we run for the user."""
@@ -31,13 +30,13 @@ def is_in_our_work(stack: Stack) -> bool:
         if is_trampoline(code):
             break
         if is_our_file(code.co_filename):
-            return code.co_name not in _RUNNING_USER_CODE
+            return not is_calling_user_code(code)
         if code.co_name == "run_code":
             break
     return False
 
 
-def account_outside_pass(request: StopRequest) -> str:
+def message_outside_pass(request: StopRequest) -> str:
     return messages.waited_for(request.waited_for) if request.waited_for else ""
 
 
@@ -47,7 +46,7 @@ def raise_if_safe(request: StopRequest, stack: Stack, defer: Callable[[], None])
     if passes := passes_of(request.target):
         if request.is_forced and not updates and not is_in_our_work(stack):
             passes[-1].break_out()
-    elif updates and not (request.is_forced and _account_of_leaving(updates, stack)):
+    elif updates and not (request.is_forced and _message_for_leaving(updates, stack)):
         _note_wait(request, updates[0], takes_closure(updates))
         if not _raise_on_return(request, updates[0].frame, stack, defer):
             defer()
@@ -55,7 +54,7 @@ def raise_if_safe(request: StopRequest, stack: Stack, defer: Callable[[], None])
         defer()
     else:
         wait_for_other_threads(request)
-        request.deliver(_account_of_leaving(updates, stack) or account_outside_pass(request))
+        request.deliver(_message_for_leaving(updates, stack) or message_outside_pass(request))
 
 
 def _must_move_on(request: StopRequest, stack: Stack) -> bool:
@@ -64,7 +63,7 @@ def _must_move_on(request: StopRequest, stack: Stack) -> bool:
     return not request.is_forced and (is_switching_mode(stack) or is_about_to_enter_mode(stack))
 
 
-def _account_of_leaving(updates: list[Update], stack: Stack) -> str | None:
+def _message_for_leaving(updates: list[Update], stack: Stack) -> str | None:
     """For the updates that a user who insists may leave, since they could go on for ever."""
     if updates and all(update.is_open_ended for update in updates):
         return messages.left_unfinished(updates[0].name)
@@ -87,7 +86,7 @@ def _raise_on_return(
             if request.is_for_another_task():
                 defer()
             elif request.delivered_at is None:
-                request.deliver(account_outside_pass(request))
+                request.deliver(message_outside_pass(request))
 
     callers = stack[stack.index(update) :]
     # A generator also "returns" at each `yield`.
@@ -118,7 +117,7 @@ def _send_if_safe(request: StopRequest) -> None:
         _note_wait(request, updates[0])
         return
     request.needs_nudge = False
-    error = request.take_error(account_outside_pass(request))
+    error = request.take_error(message_outside_pass(request))
 
     def on_arrival(self: BaseException, *ignored: object) -> None:
         self.args = error.args
