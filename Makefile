@@ -19,6 +19,7 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tools.torch_fence
 
 bench: prerequisites
 	for name in cost scale op_times loading stopping viewer; do \

@@ -34,7 +34,7 @@ GUARDED_WHERE_USED = {
     "only written, or compared with": """
         _opt_called _optimizer_ _hooks _raw_saved_ _apply _clip_grads_with_norm_
         _lazy_init_scale_growth_tracker _reparametrize_module _infer_parameters
-        _compute_numerical_gradient
+        _compute_numerical_gradient _set_grad_enabled
     """,
     "ops that the simulated devices treat specially, if torch has them": """
         _copy_from _thnn_fused_lstm_cell _thnn_fused_gru_cell _foreach_copy_ _index_put_impl_

@@ -6,8 +6,7 @@ from functools import cached_property
 
 from .._model import Pass
 from .._model.evidence.history import PassFacts
-
-Neighbours = list[list[int]]
+from .order import Neighbours
 
 
 def children_of(run: Pass, without: Container[tuple[int, int]] = ()) -> Neighbours:

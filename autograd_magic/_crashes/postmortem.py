@@ -1,12 +1,12 @@
 """What `%autograd_postmortem` shows."""
 
-import re
 from contextlib import suppress
 from datetime import datetime
 from html import escape
 from pathlib import Path
 
 from .._model.text import legible_message, legible_name
+from .._model.words import fenced
 from . import store
 from .reader import Crash, LastThread, read_crash
 
@@ -54,18 +54,13 @@ def _what_happened(crash: Crash) -> list[str]:
     return lines + [describe_thread(last) for last in crash.threads if last.node or last.phase]
 
 
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
-
-
 def _bug_report(crash: Crash) -> str:
     environment = crash.header.get("environment", {})
     versions = [legible_name(f"- {name}: {value or 'none'}") for name, value in environment.items()]
-    parts = ["### Crash", _fenced("\n".join(_what_happened(crash)))]
+    parts = ["### Crash", fenced("\n".join(_what_happened(crash)))]
     if crash.stacks:
         stacks = crash.stacks.replace(str(Path.home()), "~").split("\n")
-        parts += ["### Python stacks", _fenced("\n".join(map(legible_message, stacks)))]
+        parts += ["### Python stacks", fenced("\n".join(map(legible_message, stacks)))]
     return "\n\n".join([*parts, "### Environment", "\n".join(versions) or "Unknown."])
 
 

@@ -17,7 +17,7 @@ from .._torch.callers import (
     PARAMETER_NEW,
     copied_parameter,
 )
-from .._torch.op_kinds import CLEARING, ESCAPING, Op, classify, known_ops
+from .._torch.op_kinds import CLEARING, ESCAPING, SWITCHING_GRAD_MODE, Op, classify, known_ops
 from .._torch.patches import Patches
 from .._torch.tensor_identity import (
     address,
@@ -87,7 +87,7 @@ class OpInspector(Probe):
         self.on_step: tuple[Callable[[FrameType], bool], Callable[[], None]] | None = None
         """For its beginning and its end. Others subscribe to the probe that sets this."""
         self._handlers: dict[str, list[Handler]] = {}
-        self.on(["_set_grad_enabled"], self._grad_mode_set)
+        self.on(SWITCHING_GRAD_MODE, self._grad_mode_set)
         self.on(["set data"], self._data_replaced)
         self.on(["set requires_grad", "requires_grad_"], self._switched)
         self.on(["detach_"], self._detached)

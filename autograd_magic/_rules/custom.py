@@ -1,6 +1,5 @@
 """`bad-custom-backward`: a Function whose backward does not return what its inputs need."""
 
-import re
 from typing import NamedTuple
 
 from .._analysis.paths import Paths, descendants
@@ -8,6 +7,7 @@ from .._model import Location
 from .._model.evidence.failures import Failure, RefusedGradient
 from .._model.evidence.history import History, Leaf, PassFacts
 from .._model.evidence.topics import Topic
+from .._torch import error_messages
 from .node_kinds import op_name
 from .registry import Rank, Rule, declare
 from .wording import Draft, listed
@@ -17,34 +17,34 @@ KIND = declare("bad-custom-backward", Rank.EXCEPTION)
 # What torch's error says, what that means, and the cure.
 _REFUSALS = (
     (
-        r"\(expected (\d+), got (\d+)\)",
+        error_messages.WRONG_COUNT,
         "returned {1} gradient(s), but forward took {0} argument(s).",
         "Return one value for each argument of forward, in order, with None for those that "
         "need no gradient.",
     ),
     (
-        r"index (\d+) - got (\[.*?\]) but expected shape compatible with (\[.*?\])",
+        error_messages.WRONG_SHAPE,
         "returned a gradient of shape {1} for tensor input {0}, whose shape is {2}.",
         "Give each gradient its input's shape, and return them in the order of forward's "
         "arguments.",
     ),
     (
-        r"index (\d+) - expected device (\S+) but got (\S+)",
+        error_messages.WRONG_DEVICE,
         "returned a gradient on {2} for tensor input {0}, which is on {1}.",
         "Build it on the incoming gradient's device, as with `grad.new_ones(shape)`.",
     ),
     (
-        r"different than None at position (\d+)",
+        error_messages.NOT_A_TENSOR,
         "returned a gradient as value number {0}, but that argument of forward is no tensor.",
         "Return None in that place, and keep the order of forward's arguments.",
     ),
     (
-        r"takes (\d+) positional arguments? but (\d+)",
+        error_messages.WRONG_SIGNATURE,
         "takes {0} argument(s), but is called with {1}.",
         "Give backward a `ctx` and one argument for each output of forward.",
     ),
     (
-        r"must implement",
+        error_messages.NO_BACKWARD,
         "is not defined.",
         "Add a static backward(ctx, grad) that returns one gradient for each input.",
     ),
@@ -65,14 +65,14 @@ def _refused(failure: RefusedGradient) -> Draft:
     what = f"was refused by the engine: {said}"
     fix = "Return one tensor or None for each input, with that input's shape and device."
     for pattern, meaning, cure in _REFUSALS:
-        if match := re.search(pattern, said):
+        if match := pattern.search(said):
             what, fix = meaning.format(*match.groups()), cure
             break
     related = [("its backward", failure.defined_at), ("backward", failure.location)]
     if failure.is_custom:
         return Draft(KIND, "error", location, f"`{name}.backward` {what}", fix, related)
     return Draft(
-        "device-mismatch" if "device" in said else KIND,
+        "device-mismatch" if error_messages.ON_WRONG_DEVICE.search(said) else KIND,
         "error",
         location,
         f"The backward of `{name}` {what}",

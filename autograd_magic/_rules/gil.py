@@ -1,10 +1,10 @@
 """`gil-held`: C++ code that called the engine while holding the GIL."""
 
 from .._model import Finding, Location
+from .._torch.error_messages import GIL_HELD
 from .registry import Rank, declare
 
 KIND = declare("gil-held", Rank.PROCESS)
-_REFUSAL = "autograd engine was called while holding the GIL"
 
 _MESSAGE = (
     "C++ code called here started a backward pass while holding Python's global interpreter lock. "
@@ -43,6 +43,6 @@ Or with Python's C API alone:
 
 
 def gil_finding(error: BaseException, location: Location | None) -> Finding | None:
-    if not isinstance(error, RuntimeError) or _REFUSAL not in str(error):
+    if not isinstance(error, RuntimeError) or not GIL_HELD.search(str(error)):
         return None
     return Finding(KIND, "error", location, _MESSAGE, _FIX)

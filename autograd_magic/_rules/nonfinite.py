@@ -1,10 +1,10 @@
 """`nonfinite-forward` and `nonfinite-grad`: where a NaN or an Inf was born."""
 
 import math
-import re
 
 from .._analysis.paths import Paths, descendants
 from .._model.evidence.history import History, Nonfinite, PassFacts
+from .._torch.error_messages import ABOUT_NONFINITE, ANOMALY
 from .node_kinds import RESHAPING, kind_of, op_name
 from .nonfinite_advice import advice
 from .registry import Rank, declare
@@ -14,8 +14,6 @@ FORWARD = declare("nonfinite-forward", Rank.VALUES)
 GRAD = declare("nonfinite-grad", Rank.VALUES)
 
 _OVERFLOWING_NORM = 1e18  # Its square is near the end of single precision.
-_COMPLAINT = re.compile(r"(?i)\bnan\b|finite|invalid values|between 0 and 1|^AssertionError$")
-_ANOMALY = re.compile(r"Function '(.+)' returned nan values in its")
 _OVERFLOW_CURE = "Scale this op's inputs down, or compute it in a wider type."
 _MASK_CURE = "Mask with a large finite number, or select with torch.where()."
 _LATE_MASK_CURE = "Replace or drop the bad entries before this op, not after it."
@@ -59,7 +57,7 @@ def nonfinite_forward(facts: PassFacts) -> Draft | None:
 def refused_nan(history: History) -> Draft | None:
     """Some ops and checks raise on a NaN, before it can reach a backward pass."""
     origin = history.last_nan
-    if origin is None or not _COMPLAINT.search(history.error or ""):
+    if origin is None or not ABOUT_NONFINITE.search(history.error or ""):
         return None
     message, fix = _story(origin)
     message += f" The exception on {line(history.error_at, origin.location)} came after that."
@@ -105,7 +103,7 @@ def has_nonfinite_gradient(facts: PassFacts) -> bool:
 
 def anomalous_node(facts: PassFacts) -> int | None:
     """The node at which anomaly mode ended the pass, for returning a NaN."""
-    match, columns = _ANOMALY.search(facts.run.error or ""), facts.run.columns
+    match, columns = ANOMALY.search(facts.run.error or ""), facts.run.columns
     if match is None:
         return None
     named = (i for i, name in enumerate(columns.name) if name == match[1])

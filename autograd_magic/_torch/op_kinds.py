@@ -55,6 +55,7 @@ _SPELLINGS = {
     "__deepcopy__": "deepcopy",
 }
 CLEARING = _names("zero_ fill_ _foreach_zero_")
+SWITCHING_GRAD_MODE = _names("_set_grad_enabled")
 ESCAPING = _names("item tolist numpy __array__ __float__ __int__")
 """These take values out of torch."""
 _MAX_REMEMBERED = 10_000
