@@ -174,6 +174,20 @@ class Retention(NamedTuple):
     """The sizes of the first and the last pass that grew."""
 
 
+@dataclass(eq=False)
+class Clip:
+    """One line's calls of torch's functions that clip gradients. All of it is observed."""
+
+    location: Location | None
+    limit: float
+    """The least that it was given."""
+    after_update: dict[Leaf, tuple[Location | None, float | None]] = field(default_factory=dict)
+    """Gradients that an update had used: where, and the limit that they were clipped to by then."""
+    was_used: bool = False
+    """Some gradient that it clipped was then applied, read or added to."""
+    was_discarded: bool = False
+
+
 @dataclass
 class History:
     """What spans the passes of a recording. Its size does not depend on their number."""
@@ -189,6 +203,7 @@ class History:
     races: list[Race] = field(default_factory=list)
     non_leaves: dict[Location | None, NonLeaf] = field(default_factory=dict)
     retentions: dict[Location | None, Retention] = field(default_factory=dict)
+    clips: dict[Location | None, Clip] = field(default_factory=dict)
     behind_losses: int = 0
     """The bits of the leaves that some loss was computed from, with no cut between."""
     last_nan: Nonfinite | None = None

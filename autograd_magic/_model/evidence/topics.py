@@ -16,6 +16,7 @@ class Topic(enum.Enum):
     FORWARD_VALUES = "where each NaN or Inf in the forward pass came from"
     STEPS = "the leaves that each optimizer step held and changed"
     LEAVES = "who adds to, reads, clears and applies each leaf's gradient"
+    CLIPPING = "where gradients were clipped, and what became of them"
     MODELS = "which model each leaf belongs to"
     OTHER_THREADS = "which threads the recording saw only part of"
     RACES = "threads that work on one leaf at once"

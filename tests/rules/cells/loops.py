@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from tests.rules.running import faulty
+from tests.rules.running import faulty, healthy
 
 stale = partial(faulty, "stale-grad")
+late_clip = partial(faulty, "clip-after-step")
 growth = partial(faulty, "graph-growth")
 race = partial(faulty, "shared-grad-race")
 slow = partial(faulty, "slow-indexing")
@@ -216,4 +217,48 @@ CELLS = [
         vectors = torch.stack([table(word) for word in words])  # culprit
         vectors.sum().backward()
     """, fix=("torch.stack([table(word) for word in words])", "table(words)")),
+]  # fmt: skip
+
+CLIP = "nn.utils.clip_grad_norm_(net.parameters(), 0.1)"
+BACKWARD = "net(x).square().mean().backward()"
+
+
+def loop(*statements):
+    return "for x in batches[:3]:\n" + "".join(f"    {each}\n" for each in statements)
+
+
+def clips_too_late(name, clip, *, first="opt.zero_grad()", step="opt.step()", last="pass"):
+    clip += "  # culprit"
+    fix = f"{step}\n    {clip}", f"{clip}\n    {step}"
+    return late_clip(name, loop(first, BACKWARD, step, clip, last), before=MODEL, fix=fix)
+
+
+def clips_soundly(name, *statements, before=""):
+    source = loop("net.zero_grad()", BACKWARD, *statements)
+    return healthy(f"clip-{name}", source, before=f"{MODEL}    {before}")
+
+
+CELLS += [
+    clips_too_late("by-norm", CLIP),
+    clips_too_late("by-value", "nn.utils.clip_grad_value_(net.parameters(), 0.1)"),
+    clips_too_late("foreach", CLIP.replace("0.1", "max_norm=1, foreach=True")),
+    clips_too_late("cleared-last", CLIP, first="pass", last="net.zero_grad()"),
+    clips_too_late("norm-logged-in-time", CLIP, step=f"{CLIP.replace('0.1', 'math.inf')}; opt.step()"),
+    clips_too_late("update-by-hand", CLIP, step="for p in net.parameters(): p.data -= 0.01 * p.grad"),
+    late_clip("single-step", f"x = batches[0]\n{BACKWARD}\nopt.step()\n{CLIP}  # culprit", before=MODEL,
+              fix=(f"opt.step()\n{CLIP}", f"{CLIP}; opt.step()")),
+    clips_soundly("before-the-step", CLIP, "opt.step()"),
+    clips_soundly("before-and-after", CLIP, "opt.step()", CLIP),
+    clips_soundly("to-log-a-norm", "opt.step()", CLIP.replace("0.1", "float('inf')")),
+    clips_soundly("to-log-with-a-large-limit", "opt.step()", CLIP.replace("0.1", "1e9")),
+    clips_soundly("of-weights", "opt.step()", "for p in net.parameters(): p.data.clamp_(-0.1, 0.1)"),
+    clips_soundly("to-send-elsewhere", "opt.step()", CLIP, "sent = [p.grad.clone() for p in net.parameters()]"),
+    clips_soundly("after-clearing", "opt.step()", "opt.zero_grad()", CLIP),
+    clips_soundly("for-a-second-optimizer", "opt.step()", CLIP, "other.step()",
+                  before="other = torch.optim.Adam(net.parameters())"),
+    clips_soundly("for-another-layers-optimizer", "body.step()", CLIP, "head.step()",
+                  before="body, head = (torch.optim.SGD(net[i].parameters()) for i in (0, 2))"),
+    clips_soundly("in-a-step-hook", "opt.step()",
+                  before=f"opt.register_step_pre_hook(lambda *_: [{CLIP}] and None)"),
+    healthy("clip-in-a-closure", loop(f"opt.step(lambda: [opt.zero_grad(), {BACKWARD}, {CLIP}][0])"), before=MODEL),
 ]  # fmt: skip
