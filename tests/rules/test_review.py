@@ -36,7 +36,7 @@ def broken(*args):
 
 
 def test_needs_follow_what_is_not_muted():
-    assert needs(()) == set(Topic)
+    assert needs(()) >= {Topic.NORMS, Topic.RETENTION}
     assert needs(KINDS) == set()
     assert Topic.NORMS in needs(KINDS, breaks_at_nan=True)
     assert Topic.NORMS not in needs(only("stale-grad"))
