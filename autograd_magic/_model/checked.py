@@ -110,15 +110,19 @@ def row_of(table: Sequence[Value]) -> Reader[Value]:
     return read
 
 
-def list_of(read: Reader[Value], length: int | None = None) -> Reader[list[Value]]:
+def list_of(
+    read: Reader[Value], length: int | None = None, *, nulls: bool = False
+) -> Reader[list[Value]]:
+    """`nulls` is as `optional(read)`, and saves a call for each entry."""
+
     def read_all(value: Any) -> list[Value]:
         items = _array(value)
         if length is not None and len(items) != length:
             raise BadValue(f"should have {length} entries, but has {len(items)}")
-        results: list[Value] = []
+        results: list[Any] = []
         try:
             for item in items:
-                results.append(read(item))
+                results.append(item if nulls and item is None else read(item))
         except BadValue as error:
             raise error.inside(f"[{len(results)}]") from None
         return results

@@ -58,14 +58,14 @@ class _Decoder:
 
     def _cell(self, stored: Plain | Indexed) -> Reader[Any]:
         if isinstance(stored, Plain):
-            return optional(stored.read)
-        read = optional(row_of(getattr(self, stored.table)))
-        return optional(_tuple_of(read)) if stored.is_tuple else read
+            return stored.read
+        read = row_of(getattr(self, stored.table))
+        return _tuple_of(optional(read)) if stored.is_tuple else read
 
     def nodes(self, value: Any) -> NodeColumns:
         names = field(value, "name", list_of(row_of(self.strings)))
         lists = {
-            name: field(value, name, list_of(read, len(names)))
+            name: field(value, name, list_of(read, len(names), nulls=True))
             for name, read in self.cells.items()
             if name in IN_EVERY_FILE or name in value
         }
