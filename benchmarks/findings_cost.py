@@ -2,11 +2,11 @@
 
 import sys
 from functools import partial
-from unittest import mock
 
 import torch
 
-from autograd_magic._api.tracer import Tracer
+import autograd_magic as am
+from autograd_magic._rules import KINDS
 
 from .cost import Step, recorded
 from .timing import machine, ratios
@@ -16,8 +16,9 @@ ROUNDS = 21
 
 
 def without_findings(step: Step, *, light: bool = False) -> object:
-    with mock.patch.object(Tracer, "joined", lambda tracer, session: None):
-        return recorded(step, light=light)
+    with am.record(light=light, mute=KINDS) as recording:
+        step()
+    return recording.trace.findings
 
 
 def main(names: list[str]) -> None:

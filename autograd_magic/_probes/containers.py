@@ -2,18 +2,16 @@
 
 import dis
 import re
-import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import islice
-from traceback import walk_stack
+from itertools import chain, islice
 from types import CodeType, FrameType, FunctionType
 
 from torch import Tensor, nn
 
 from .._model import Location
 from .._process.code_objects import inner_scopes
-from .._runtime.names import members_of, variables_of
+from .._runtime.names import members_of, users_variables
 from .._torch.modules import own_children
 from .probe import Context
 from .tags import Tag
@@ -21,7 +19,6 @@ from .tags import Tag
 _DEPTH = 4
 _MAX_VISITED = 20_000
 _ADDERS = ("append", "extend", "appendleft", "insert", "add", "setdefault", "STORE_SUBSCR", "+=")
-_FUNCTION_SCOPE = 0x1  # CO_OPTIMIZED
 
 
 def _contents(value: object) -> list[object] | None:
@@ -52,12 +49,7 @@ class ContainerFinder:
 
     def find(self, tags: Sequence[Tag], start: FrameType) -> dict[str, list[Tag]]:
         wanted = {id(tensor): tag for tag in tags if (tensor := tag()) is not None}
-        level = [
-            (name, value)
-            for scope in self._scopes(start)
-            for name, value in scope.copy().items()
-            if type(name) is str and not name.startswith("_") and name not in ("In", "Out")
-        ]
+        level = list(chain(*users_variables(self._context.session.sources, start)))
         held: dict[str, list[Tag]] = {}
         visited: set[int] = set()
         for _ in range(_DEPTH):
@@ -119,11 +111,3 @@ class ContainerFinder:
         nearby = [x for x in lines if made_at and x.file == made_at.file]
         later = [x for x in nearby if made_at and x.line >= made_at.line]
         return next(iter(later or nearby or lines), None)
-
-    def _scopes(self, start: FrameType) -> Iterator[dict[str, object]]:
-        frames = [frame for frame, _ in walk_stack(start) if self._context.is_users(frame)]
-        yield from {id(frame.f_globals): frame.f_globals for frame in frames}.values()
-        for frame in reversed(frames):
-            if frame.f_code.co_flags & _FUNCTION_SCOPE:
-                yield variables_of(frame)
-        yield vars(sys.modules["__main__"])

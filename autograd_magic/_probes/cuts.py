@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._model import Location
-from .._model.evidence.history import Cut, CutKind, Cuts
+from .._model.evidence.history import ConstantTerm, Cut, CutKind, Cuts
 from .._runtime.sites import Site
 from .._torch.callers import (
     GRAD_MODE_FILES,
@@ -18,15 +18,13 @@ from .._torch.callers import (
 )
 from .._torch.op_kinds import Op
 from .probe import Context
-from .tags import Tag, merged
+from .tags import Tag, as_guesses, merged
 from .threads import Escape, ThreadState
 
 _DETACHING = ("detach", "detach_", "data", "__deepcopy__")
 _KEEP_A_TERM = ("add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_", "mean", "sum", "neg")
-_NEVER_A_LOST_TERM = ("frozen", "function", "copy", "sample")
+_MAX_TERMS = 32
 _MAX_ESCAPES = 16
-
-Term = tuple[Cut, int, Location | None]
 
 
 def _is_round(factor: float) -> bool:
@@ -121,7 +119,7 @@ class CutFinder:
                 return escape.cuts
             for value in (escape.last, escape.total):
                 if value and any(_is_round(number / value) for number in numbers):
-                    return escape.cuts
+                    return as_guesses(escape.cuts)
         return None
 
     def perhaps_returning(self, args: Sequence[object], site: Site | None) -> Cuts | None:
@@ -137,31 +135,33 @@ class CutFinder:
         thread.escapes = {}  # Not cleared, since that thread may be going through them.
         self.any_escapes.discard(thread)
 
-    def constant_term(
-        self, op: Op, inputs: Sequence[Tag], returned: Cuts | None, location: Location | None
-    ) -> Term | None:
-        """For a scalar with a grad_fn: a part of it that is only added on, and has none."""
-        if op.key not in _KEEP_A_TERM:
-            return None
-        constants = [
-            tag for tag in inputs if not tag.reachable_leaves and tag.taint and tag.taint.cuts
-        ]
-        if op.key in ("add", "add_"):
-            # Adding a detached difference swaps a value and keeps a gradient, on purpose.
-            fresh = [t for t in constants if not t.is_old and t.op != "sub"]
-            # So does taking a constant out and putting it back, as a stable log-sum-exp does.
-            taken_out = {
-                cut for t in inputs if t.reachable_leaves and t.taint for cut in t.taint.cuts or ()
-            }
-            for cuts in (returned, *(tag.taint and tag.taint.cuts for tag in fresh)):
-                if cuts and not any(cut.of_difference for cut in cuts):
-                    for cut, bits in cuts.items():
-                        if cut.kind not in _NEVER_A_LOST_TERM and cut not in taken_out:
-                            return cut, bits, location
-        elif constants or (
-            op.key.startswith(("mul", "div")) and sum(bool(t.reachable_leaves) for t in inputs) > 1
-        ):
-            return None
-        return next(
-            (t.taint.constant_term for t in inputs if t.taint and t.taint.constant_term), None
-        )
+
+def constant_terms(
+    op: Op, inputs: Sequence[Tag], returned: Cuts | None, location: Location | None
+) -> tuple[ConstantTerm, ...]:
+    """For a scalar with a grad_fn: the parts of it that are only added on, and have none."""
+    if op.key not in _KEEP_A_TERM:
+        return ()
+    tainted = [(tag, tag.taint) for tag in inputs if tag.taint]
+    constants = [
+        (taint.cuts, tag.op == "sub", tag.is_old)
+        for tag, taint in tainted
+        if taint.cuts and not tag.reachable_leaves
+    ]
+    terms = []
+    if op.key in ("add", "add_"):
+        others = {
+            cut[:3] for tag, taint in tainted if tag.reachable_leaves for cut in taint.cuts or ()
+        }
+        for cuts, is_difference, is_old in [(returned or {}, False, False), *constants]:
+            is_difference |= any(cut.of_difference for cut in cuts)
+            terms += [
+                ConstantTerm(cut, bits, location, is_difference, cut[:3] in others, is_old)
+                for cut, bits in cuts.items()
+            ]
+    elif constants or (
+        op.key.startswith(("mul", "div")) and sum(bool(x.reachable_leaves) for x in inputs) > 1
+    ):
+        return ()
+    terms += [term for _, taint in tainted for term in taint.constant_terms]
+    return tuple(dict.fromkeys(terms))[:_MAX_TERMS]

@@ -251,11 +251,13 @@ class Gradients(Probe):
         else:
             leaf.updates += 1
         leaf.got_gradient = True
-        # A nudge by hand between two passes, ahead of the real step, is adversarial training.
-        if known.added_at is not None and known.used_by_optimizer == by_optimizer:
-            found = self._context.history.stale.setdefault((known.added_at, location), [])
+        if known.added_at is not None:
+            update = StaleUpdate(
+                leaf, known.added_at, location, by_optimizer, known.used_by_optimizer
+            )
+            found = self._context.history.stale.setdefault(update[1:], [])
             if len(found) < MAX_LEAVES:
-                found.append(StaleUpdate(leaf, known.added_at, location, by_optimizer))
+                found.append(update)
         known.used_by_step = _identity(gradient) if known.is_fresh or known.used_by_step else None
         known.added_at, known.is_fresh, known.used_by_optimizer = None, False, by_optimizer
         known.last_update = self._context.thread, location

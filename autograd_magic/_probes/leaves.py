@@ -63,6 +63,7 @@ class Leaves:
         if too_many or len(self.states) >= MAX_LEAVES or self._context.tags.is_closed:
             return
         evidence = Leaf(2 << len(self.states), is_parameter, made_at)
+        evidence.made_in_forward = tag.site.module is not None
         state = tag.leaf = LeafState(evidence, tag, self._context.thread)
         tag.iteration = TIMELESS
         if not is_parameter:

@@ -9,12 +9,12 @@ from typing import Any
 from torch import Tensor, is_grad_enabled
 from torch.nn import Parameter
 
-from .._model.evidence.history import UNKNOWN_LEAVES, Cut, Cuts
+from .._model.evidence.history import UNKNOWN_LEAVES, ConstantTerm, Cut, Cuts
 from .._runtime.sites import NOWHERE, Site
 from .._torch.callers import LOSS_SCALING
 from .._torch.op_kinds import Op
 from .._torch.tensor_identity import base_of, is_readable
-from .cuts import CutFinder
+from .cuts import CutFinder, constant_terms
 from .leaves import Leaves
 from .probe import Context
 from .tags import NO_TAINT, Tag, Taint, merged, merged_taint, with_cuts
@@ -82,7 +82,8 @@ class Lineage:
                 if tag.iteration != tag.thread.iteration:
                     is_usual = False
             elif site is not None and tag.reachable_leaves:
-                leaf.evidence.used_at, leaf.used_by_module = site.location, site.module is not None
+                leaf.evidence.used_at = site.location
+                leaf.evidence.used_by_module = site.module is not None
                 leaf.uses += 1
                 if leaf.uses == OFTEN and self.on_used_often:
                     self.on_used_often(frame)
@@ -162,8 +163,8 @@ class Lineage:
                 taint = taint._replace(guessed_cuts=merged(taint.guessed_cuts, guess))
         if site is not None and result.requires_grad:
             return reachable, self._with_grad_fn(op, inputs, result, site, taint, returned), site
-        if taint is not None and (taint.chained_iterations or taint.constant_term):
-            taint = taint._replace(chained_iterations=0, constant_term=None)
+        if taint is not None and (taint.chained_iterations or taint.constant_terms):
+            taint = taint._replace(chained_iterations=0, constant_terms=())
         is_view_of_old = result.requires_grad and not op.from_data and is_grad_enabled()
         if reachable and not is_view_of_old:
             cut = self.cuts.cut_by(op, result, frame)
@@ -189,12 +190,12 @@ class Lineage:
         for tag in inputs:
             if self.on_old_input and tag.reachable_leaves and tag.leaf is None and tag.is_old:
                 taint = self.on_old_input(tag, taint, site)
-        if taint is not None and (taint.cuts or taint.constant_term):
-            term = None
+        if taint is not None and (taint.cuts or taint.constant_terms):
+            terms: tuple[ConstantTerm, ...] = ()
             if is_readable(result) and result.numel() == 1:
-                term = self.cuts.constant_term(op, inputs, returned, site.location)
-            if term is not taint.constant_term:
-                taint = taint._replace(constant_term=term)
+                terms = constant_terms(op, inputs, returned, site.location)
+            if terms != taint.constant_terms:
+                taint = taint._replace(constant_terms=terms)
         return taint
 
     def _tag(
@@ -232,7 +233,7 @@ class Lineage:
         tag = self._tag(wrapper, "", site, 0, taint)
         self._adopt_if_frozen(tag, wrapper)
         if tag.leaf is not None:
-            tag.leaf.made_by_user = by_user
+            tag.leaf.evidence.made_by_user = by_user
 
     def copied(self, copy: Tensor, original: object, site: Site) -> None:
         tag = self._tag(copy, "", site, 0, None)

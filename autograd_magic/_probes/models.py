@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from .._model.evidence.history import Enclosure
 from .._model.evidence.topics import Topic
 from .._runtime.names import members_of
 from .._torch.modules import own_children, own_parameters
@@ -14,10 +15,8 @@ from .._torch.op_kinds import ESCAPING, Op
 from .inspector import OpInspector
 from .probe import Context, OpenPass, Probe
 from .steps import Step, Steps
-from .tags import LeafState
 
 _BRANCHES = ("__bool__", "__index__", "equal", "allclose")
-_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ParameterList, nn.ModuleDict, nn.ParameterDict)
 
 
 def _owners(model: nn.Module) -> Iterator[tuple[nn.Module, tuple[nn.Module, ...]]]:
@@ -52,12 +51,12 @@ class Models(Probe):
         ops = context.probe(OpInspector)
         ops.on([*_BRANCHES, *ESCAPING], self._branched)
         context.probe(Steps).on_begin.append(self._step_begins)
-        self._leaves, self._branched_on_values = ops.leaves, False
+        self._leaves = ops.leaves
 
     def _branched(self, op: Op, args: Sequence[Any], result: Any, frame: FrameType) -> None:
         can_choose = op.key in _BRANCHES or not args[0].is_floating_point()
         if can_choose and self._context.site(frame).module is not None:
-            self._branched_on_values = True
+            self._context.history.branched_on_values = True
 
     def _step_begins(self, step: Step, frame: FrameType) -> None:
         """A function's model may be gone by the end."""
@@ -71,71 +70,42 @@ class Models(Probe):
 
     def last_look(self, frame: FrameType) -> None:
         context = self._context
-        states = list(self._leaves.alive())
-        unnamed = [
-            (state, tensor)
-            for state, tensor in states
-            if state.evidence.name is None
-            and not state.evidence.got_gradient
-            and (
-                state.evidence.trainable or not state.evidence.is_parameter or not context.iteration
-            )
-        ]
-        if unnamed:
-            names = context.names(frame)
-            try:
-                for state, tensor in unnamed:
-                    state.evidence.name, _ = names.of_leaf(tensor)
-            finally:
-                names.close()
-        trainable = [state for state, _ in states if state.evidence.trainable]
-        models = context.session.observation.sites.outermost_modules()
-        is_stepped = any(state.evidence.steps for state in trainable)
-        if any(
-            not s.evidence.got_gradient or (is_stepped and not s.evidence.steps) for s in trainable
-        ):
-            for model in models:
+        alive = [(state.evidence, tensor) for state, tensor in self._leaves.alive()]
+        names = context.names(frame)
+        try:
+            for leaf, tensor in alive:
+                may_matter = leaf.trainable or not leaf.is_parameter or not context.iteration
+                if leaf.name is None and not leaf.got_gradient and may_matter:
+                    leaf.name, _ = names.of_leaf(tensor)
+        finally:
+            names.close()
+        trainable = [leaf for leaf, _ in alive if leaf.trainable]
+        is_stepped = any(leaf.steps for leaf in trainable)
+        if any(not leaf.got_gradient or (is_stepped and not leaf.steps) for leaf in trainable):
+            for model in context.session.observation.sites.outermost_modules():
                 self._place(model)
-            for state in trainable if is_stepped else ():
-                state.evidence.is_stray |= self._is_made_in_passing(state)
 
     def _place(self, model: nn.Module) -> None:
         for module, above in _owners(model):
             for parameter in own_parameters(module).values():
                 tag = self._context.tags.of(parameter)
                 if tag is not None and tag.leaf is not None:
-                    self._describe(tag.leaf, model, (*above, module))
+                    tag.leaf.evidence.model = id(model)
+                    tag.leaf.evidence.within = frozenset(
+                        filter(None, map(self._kind_of, (*above, module)))
+                    )
             for stray in _unregistered(module) if self._is_users(module) else ():
                 tag = self._context.tags.of(stray)
                 if tag is not None and tag.leaf is not None:
-                    tag.leaf.evidence.is_stray = True
+                    tag.leaf.evidence.is_unregistered = True
 
-    @staticmethod
-    def _is_made_in_passing(state: LeafState) -> bool:
-        """Inside a forward pass, or only to be scaled or moved and then forgotten."""
-        evidence = state.evidence
-        is_forgotten = (
-            evidence.name is None and evidence.made_at and evidence.made_at == evidence.used_at
-        )
-        is_scaled = is_forgotten and not state.used_by_module
-        return (
-            evidence.is_parameter
-            and state.made_by_user
-            and bool(state.tag.site.module or is_scaled)
-        )
-
-    def _describe(self, state: LeafState, model: nn.Module, path: tuple[nn.Module, ...]) -> None:
-        is_chosen = (nn.ModuleDict, nn.ParameterDict)
-        if self._branched_on_values:
-            is_chosen += (nn.ModuleList, nn.ParameterList)  # type: ignore[assignment]
-        state.evidence.model = id(model)
-        state.evidence.optional = any(
-            isinstance(module, is_chosen) or self._is_a_librarys_model(module) for module in path
-        )
-
-    def _is_a_librarys_model(self, module: nn.Module) -> bool:
-        is_composite = bool(own_children(module)) and not isinstance(module, _CONTAINERS)
-        return is_composite and not self._is_users(module)
+    def _kind_of(self, module: nn.Module) -> Enclosure | None:
+        if isinstance(module, nn.ModuleDict | nn.ParameterDict):
+            return "module dict"
+        if isinstance(module, nn.ModuleList | nn.ParameterList):
+            return "module list"
+        is_composite = own_children(module) and not isinstance(module, nn.Sequential)
+        return "library model" if is_composite and not self._is_users(module) else None
 
     def _is_users(self, module: nn.Module) -> bool:
         code = getattr(type(module).forward, "__code__", None)

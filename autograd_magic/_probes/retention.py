@@ -1,4 +1,4 @@
-"""Finds graphs that outlive their steps."""
+"""Counts the graphs that outlive their iterations, and finds what holds them."""
 
 import sys
 from collections import Counter
@@ -20,11 +20,17 @@ from .probe import Context, OpenPass, Probe
 from .tags import NO_TAINT, Tag, Taint
 from .threads import ThreadState
 
-MIN_CHAINED_STEPS = 3
-MIN_STORED_STEPS = 4
-MIN_GROWING_PASSES = 6
-MIN_UNWALKED = 10
+# Searching the user's variables is slow, so it waits until this much has piled up.
+_SEARCH_AT_ITERATIONS = 4
+_SEARCH_AT_TENSORS = 10
+_CHAIN_THAT_HOLDS_ALL = 3
+"""With a chain this long, old tensors are alive whether or not a container has them."""
 _MAX_EARLY_LOOKS = 16
+_MAX_RETENTIONS = 512
+
+
+def _iterations(tags: list[Tag]) -> int:
+    return len({tag.iteration for tag in tags})
 
 
 class Retentions(Probe):
@@ -36,20 +42,25 @@ class Retentions(Probe):
         ops = context.probe(OpInspector)
         ops.lineage.on_sum, ops.lineage.on_old_input = self._summed, self._chained
         ops.lineage.on_used_often = self._model_ran_often
-        self._leaves = ops.leaves
+        self._leaves, self._longest_chain = ops.leaves, 0
         self._sums: dict[Location | None, tuple[Tag, int]] = {}
         """For each line that builds up a sum or a concatenation: its result and its terms."""
         self._found = context.history.retentions
         self._containers = ContainerFinder(context)
-        self._walked: set[Location | None] = set()
-        self._walked_late: set[Location | None] = set()
-        """Lines whose nodes waited for several steps and then did get their pass."""
+        self._walked = context.history.walked
         self._looked_in: set[tuple[ThreadState, int]] = set()
-        self._tentative: dict[ThreadState, tuple[int, dict[Location | None, Retention]]] = {}
+        self._tentative: dict[ThreadState, tuple[int, list[Retention]]] = {}
         """Found in what looked like evaluation, but may be one long forward pass. With the
         sequence number at that time."""
-        self._step_ends: dict[int, list[int]] = {}
+        self._iteration_ends: dict[int, list[int]] = {}
         self._growth: dict[Location | None, tuple[int, int, int]] = {}
+
+    def _note(self, *retentions: Retention) -> None:
+        """Of those for one line and one look, the largest."""
+        for found in retentions:
+            known = self._found.get(key := (found.how, found.location, found.seen_after))
+            if found[2:4] >= known[2:4] if known else len(self._found) < _MAX_RETENTIONS:
+                self._found[key] = found
 
     def _summed(self, inputs: list[Tag], tag: Tag, result: Tensor) -> None:
         if is_readable(result) and (tag.op.endswith("cat") or result.dim() == 0):
@@ -61,10 +72,8 @@ class Retentions(Probe):
         chained = (old.taint or NO_TAINT).chained_iterations + 1
         if chained <= (taint or NO_TAINT).chained_iterations:
             return taint
-        known = self._found.get(site.location)
-        if chained >= MIN_CHAINED_STEPS and (not known or known.how == "chained"):
-            longest = max(chained, known.graphs if known else 0)
-            self._found[site.location] = Retention("chained", site.location, longest)
+        self._note(Retention("chained", site.location, chained))
+        self._longest_chain = max(chained, self._longest_chain)
         return (taint or NO_TAINT)._replace(chained_iterations=chained)
 
     def pass_ended(self, opened: OpenPass) -> None:
@@ -74,20 +83,20 @@ class Retentions(Probe):
         locations, numbers = run.columns.location, graph.sequence_numbers
         self._walked.update({id(place): place for place in locations}.values())
         for thread in opened.threads:
-            looked_at, tentative = self._tentative.pop(thread, (0, {}))
+            looked_at, tentative = self._tentative.pop(thread, (0, []))
             if tentative and not (numbers and min(numbers) < looked_at):
-                self._found.update(tentative)
+                self._note(*tentative)
         if run.parent is not None or run.kind != "backward" or not numbers:
             return
-        ends = self._step_ends.setdefault(run.thread.native_id, [])
+        ends = self._iteration_ends.setdefault(run.thread.native_id, [])
         if len(ends) == 2 and min(numbers) < ends[0]:
             late = {place for place, n in zip(locations, numbers, strict=True) if n < ends[0]}
-            self._walked_late |= late
+            self._context.history.walked_late |= late
             self._note_growth(run, numbers, ends[1])
         ends[:] = [*ends[-1:], next_sequence_number()]
         counts = self._context.iteration, self._context.thread.iterations
-        if any(n > MIN_STORED_STEPS and (n <= 16 or n & (n - 1) == 0) for n in counts):
-            self._found.update(self._look(sys._getframe(), lambda thread: False))
+        if any(n > _SEARCH_AT_ITERATIONS and (n <= 16 or n & (n - 1) == 0) for n in counts):
+            self._note(*self._look(sys._getframe(), lambda thread: False))
 
     def _note_growth(self, run: Pass, numbers: list[int], previous_end: int) -> None:
         """A retained graph that each pass extends, and walks again in full."""
@@ -96,14 +105,14 @@ class Retentions(Probe):
         first, last, times = self._growth.get(run.location, (len(numbers), 0, 0))
         times = times + 1 if len(numbers) > last else 0
         self._growth[run.location] = first if times else len(numbers), len(numbers), times
-        # Without a chain, the passes only start from ever later points of one finished graph.
-        if times + 2 >= MIN_GROWING_PASSES and self._has_chains():
+        if times:
             joins = (t for s, t in run.edges if numbers[t] < previous_end <= numbers[s])
-            made_at = next((run.columns.location[target] for target in joins), None)
+            location = (
+                next((run.columns.location[target] for target in joins), None) or run.location
+            )
             sizes = first, len(numbers)
-            location = made_at or run.location
-            self._found[location] = Retention(
-                "rewalked", location, times + 2, made_at=run.location, nodes=sizes
+            self._note(
+                Retention("rewalked", location, times + 2, made_at=run.location, nodes=sizes)
             )
 
     def _model_ran_often(self, frame: FrameType) -> None:
@@ -119,86 +128,56 @@ class Retentions(Probe):
         is_cut_off = self._context.probe(Bystanders).is_cut_off
         for thread, (_, tentative) in self._tentative.copy().items():
             if not is_cut_off(thread):
-                self._found.update(tentative)
-        self._found.update(self._look(frame, lambda thread: not is_cut_off(thread)))
-        # Running totals of an evaluation loop, which has no passes to count steps by.
+                self._note(*tentative)
+        self._note(*self._look(frame, lambda thread: not is_cut_off(thread)))
+        # Running totals of an evaluation loop, which has no passes to count iterations by.
         for location, (tag, terms) in self._sums.copy().items():
-            is_long = terms >= MIN_UNWALKED and not is_cut_off(tag.thread)
-            if is_long and self._is_from_evaluation(tag) and not self._found:
-                self._found[location] = Retention(
-                    "chained", location, terms, ever_walked=False, spans_steps=False
-                )
-
-    def _has_chains(self) -> bool:
-        return any(found.how != "stored" for found in list(self._found.values()))
+            if not is_cut_off(tag.thread) and self._is_from_evaluation(tag):
+                self._note(Retention("summed", location, 1, terms, ever_walked=False))
 
     def _look(
         self, frame: FrameType, may_evaluate: Callable[[ThreadState], bool]
-    ) -> dict[Location | None, Retention]:
-        """Counts the live tensors with a history, by the line that made them."""
+    ) -> list[Retention]:
+        """Counts the live tensors with a grad_fn, by the line that made them."""
+        if self._longest_chain >= _CHAIN_THAT_HOLDS_ALL:
+            return []
         by_line: dict[Location | None, list[Tag]] = {}
         for tag, tensor in self._context.tags.alive():
             if tag.reachable_leaves and tag.leaf is None and tensor.requires_grad:
                 by_line.setdefault(tag.site.location, []).append(tag)
-        stored = {
-            line: tags
-            for line, tags in by_line.items()
-            if len({tag.iteration for tag in tags}) >= MIN_STORED_STEPS
-        }
-        if not stored:
-            for line, tags in by_line.items():
-                last = [tag for tag in tags if not tag.is_old and may_evaluate(tag.thread)]
-                if len(last) >= MIN_UNWALKED and self._is_from_evaluation(last[-1]):
-                    stored[line] = last
-        return self._blame(stored, frame) if stored and not self._has_chains() else {}
+        piles = [tags for tags in by_line.values() if _iterations(tags) >= _SEARCH_AT_ITERATIONS]
+        for tags in () if piles else by_line.values():
+            last = [tag for tag in tags if not tag.is_old and may_evaluate(tag.thread)]
+            if len(last) >= _SEARCH_AT_TENSORS and self._is_from_evaluation(last[-1]):
+                piles.append(last)
+        if not piles:
+            return []
+        # A graph also keeps the tensors that it saved, so those that the user holds come first.
+        held = self._containers.find([tag for tags in piles for tag in tags], frame)
+        newest = max(piles, key=lambda tags: max(tag.order for tag in tags))
+        return [self._stored(tags, name) for name, tags in held.items()] or [self._stored(newest)]
 
-    def _blame(
-        self, stored: dict[Location | None, list[Tag]], frame: FrameType
-    ) -> dict[Location | None, Retention]:
-        """A graph also keeps the tensors that it saved, so only those that the user holds count."""
-        found: dict[Location | None, Retention] = {}
-        held = self._containers.find([tag for tags in stored.values() for tag in tags], frame)
-        for holder, tags in held.items():
-            made_at = Counter(tag.site.location for tag in tags).most_common(1)[0][0]
-            steps = len({tag.iteration for tag in tags})
-            graphs = steps if steps >= MIN_STORED_STEPS else len(tags)
-            if steps >= MIN_STORED_STEPS or (
-                made_at not in self._walked and graphs >= MIN_UNWALKED
-            ):
-                location = self._containers.storing_line(holder, made_at) or made_at
-                found[location] = Retention(
-                    "stored",
-                    location,
-                    graphs,
-                    holder,
-                    made_at,
-                    made_at in self._walked,
-                    steps >= MIN_STORED_STEPS,
-                )
-        if held or any(known.how == "stored" for known in list(self._found.values())):
-            return found
-        newest = max((tag for tags in stored.values() for tag in tags), key=lambda t: t.order)
-        made_at = newest.site.location
-        steps = len({tag.iteration for tag in stored[made_at]})
-        # With no holder in sight it could be garbage, but the collector would have thinned that.
-        if steps >= max(MIN_UNWALKED, 0.8 * self._context.iteration):
-            found[made_at] = Retention(
-                "stored", made_at, steps, None, made_at, made_at in self._walked
-            )
-        return found
+    def _stored(self, tags: list[Tag], holder: str | None = None) -> Retention:
+        made_at = Counter(tag.site.location for tag in tags).most_common(1)[0][0]
+        stored_at = self._containers.storing_line(holder, made_at) if holder else None
+        return Retention(
+            "stored",
+            stored_at or made_at,
+            _iterations(tags),
+            len(tags),
+            self._context.iteration,
+            holder,
+            made_at,
+            guessed=stored_at is not None,
+            ever_walked=made_at in self._walked,
+        )
 
     def _is_from_evaluation(self, tag: Tag) -> bool:
         """Whether it comes from many runs of a model since the last pass."""
         if tag.is_old or tag.site.location in self._walked:
             return False
-        return any(
-            x.uses >= MIN_UNWALKED and x.evidence.bit & tag.reachable_leaves
-            for x in self._leaves.states
-        )
+        much_used = (state for state in self._leaves.states if state.uses >= _SEARCH_AT_TENSORS)
+        return any(state.evidence.bit & tag.reachable_leaves for state in much_used)
 
     def close(self) -> None:
         self._sums.clear()
-        for location, found in self._found.copy().items():
-            used = self._walked_late if found.spans_steps else self._walked
-            if found.how != "rewalked" and (found.made_at or location) in used:
-                del self._found[location]

@@ -33,7 +33,7 @@ class Roots(Probe):
         facts.scaled = bool(opened.parent and opened.parent.facts.scaled)
         for taint in (tag.taint for tag in opened.roots if tag.taint):
             facts.scaled |= taint.scaled
-            facts.constant_term = facts.constant_term or taint.constant_term
+            facts.constant_terms += taint.constant_terms
         # A thread that calls backward itself only shares the leaves, and has its own iterations.
         helpers = (thread for thread in users if not thread.calls_backward)
         makers = (tag.thread for tag in opened.roots if tag.leaf is None)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from torch import Tensor
 
 from .._model import Location
-from .._model.evidence.history import Cut, Cuts, Leaf, Nonfinite
+from .._model.evidence.history import ConstantTerm, Cuts, Leaf, Nonfinite
 from .._runtime.sites import Site
 from .._torch.tensor_identity import revive
 from .._torch.tensors import Norm
@@ -47,7 +47,7 @@ class Taint(NamedTuple):
     cuts: Cuts | None = None
     nonfinite: Origin | None = None
     chained_iterations: int = 0
-    constant_term: tuple[Cut, int, Location | None] | None = None
+    constant_terms: tuple[ConstantTerm, ...] = ()
     guessed_cuts: Cuts | None = None
     """Values that left torch shortly before this tensor was built from Python's."""
     scaled: bool = False
@@ -93,7 +93,6 @@ class LeafState:
         self.uses = 0
         """By forward ops, since the last pass that reached it."""
         self.used_ns: dict[ThreadState, int] = {}
-        self.used_by_module = self.made_by_user = False
         self.frozen_at: Location | None = None
         self.grad_address: int | None = None
 
@@ -132,7 +131,7 @@ def merged_taint(inputs: Sequence[Tag]) -> Taint | None:
                 merged(taint.cuts, more.cuts),
                 taint.nonfinite or more.nonfinite,
                 max(taint.chained_iterations, more.chained_iterations),
-                taint.constant_term or more.constant_term,
+                taint.constant_terms or more.constant_terms,
                 merged(taint.guessed_cuts, more.guessed_cuts),
                 taint.scaled or more.scaled,
             )
@@ -143,8 +142,13 @@ def with_cuts(taint: Taint | None, cuts: Cuts) -> Taint:
     return taint._replace(cuts=merged(taint.cuts, cuts)) if taint else Taint(cuts)
 
 
+def as_guesses(cuts: Cuts) -> Cuts:
+    return {cut._replace(guessed=True): bits for cut, bits in cuts.items()}
+
+
 def all_cuts(tag: Tag) -> Cuts:
-    return (tag.taint and merged(tag.taint.guessed_cuts, tag.taint.cuts)) or {}
+    taint = tag.taint or NO_TAINT
+    return merged(taint.guessed_cuts and as_guesses(taint.guessed_cuts), taint.cuts) or {}
 
 
 class Tags:

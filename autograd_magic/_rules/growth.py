@@ -10,6 +10,13 @@ from .wording import Draft, line, named
 
 KIND = declare("graph-growth", Rank.COST)
 
+MIN_CHAINED_ITERATIONS = 3
+MIN_STORED_ITERATIONS = 4
+MIN_GROWING_PASSES = 6
+MIN_UNWALKED = 10
+MIN_UNHELD_SHARE = 0.8
+"""With no holder in sight it could be garbage, but Python's collector would have thinned that."""
+
 _CURES = {
     "rewalked": "Call .detach() on it after each step, and drop retain_graph=True.",
     "chained": "Use .item() or .detach() on what goes into it, or put it under torch.no_grad().",
@@ -27,10 +34,47 @@ class Growth(Rule):
             return  # `w = w - rate * w.grad` chains too, and has a finding of its own.
         # A cell that raised may have been on its way to a pass through all that it had collected.
         was_cut_short = history.error is not None and "memory" not in history.error.lower()
-        found = [x for x in history.retentions.values() if x.spans_steps or not was_cut_short]
+        found = [
+            kept
+            for kept in _large(list(history.retentions.values()))
+            if not _was_used(kept, history) and (_spans_iterations(kept) or not was_cut_short)
+        ]
         # One growing graph is also a chain, and whatever is computed from a chain is one too.
         rewalked = [kept for kept in found if kept.how == "rewalked"]
         yield from map(_draft, rewalked[:1] or found)
+
+
+def _spans_iterations(kept: Retention) -> bool:
+    return kept.how in ("chained", "rewalked") or kept.iterations >= MIN_STORED_ITERATIONS
+
+
+def _graphs(kept: Retention) -> int:
+    return kept.iterations if _spans_iterations(kept) else kept.tensors
+
+
+def _large(seen: list[Retention]) -> list[Retention]:
+    chains = [x for x in seen if x.how == "chained" and x.iterations >= MIN_CHAINED_ITERATIONS]
+    # Without a chain, the passes only start from ever later points of one finished graph.
+    rewalked = [x for x in seen if x.how == "rewalked" and x.iterations >= MIN_GROWING_PASSES]
+    held = {
+        x.location: x
+        for x in seen
+        if x.holder and (_spans_iterations(x) or (x.tensors >= MIN_UNWALKED and not x.ever_walked))
+    }
+    unheld = [
+        x
+        for x in seen
+        if x.how == "stored" and x.iterations >= max(MIN_UNWALKED, MIN_UNHELD_SHARE * x.seen_after)
+    ]
+    sums = [x for x in seen if x.how == "summed" and x.tensors >= MIN_UNWALKED]
+    stored = list(held.values()) or unheld[:1]
+    return [*stored, *chains, *(rewalked if chains else ())] or sums[:1]
+
+
+def _was_used(kept: Retention, history: History) -> bool:
+    """Graphs that are collected for one later pass are needed until then."""
+    used = history.walked_late if _spans_iterations(kept) else history.walked
+    return kept.how != "rewalked" and (kept.made_at or kept.location) in used
 
 
 def _draft(kept: Retention) -> Draft:
@@ -45,15 +89,15 @@ def _message(kept: Retention) -> str:
         return (
             "The result of this line is carried into the next step with its graph, which "
             f"retain_graph=True on {line(kept.made_at, kept.location)} keeps. The pass grew from "
-            f"{first:,} to {last:,} nodes in {kept.graphs:,} steps."
+            f"{first:,} to {last:,} nodes in {_graphs(kept):,} steps."
         )
-    if kept.how == "chained":
+    if kept.how in ("chained", "summed"):
         return (
             "This line builds on its own earlier result, which has a grad_fn, so it keeps the "
-            f"graphs of {kept.graphs:,} steps alive."
+            f"graphs of {_graphs(kept):,} steps alive."
         )
     return (
         f"{named(kept.holder, 'something')} keeps tensors from "
-        f"{line(kept.made_at, kept.location)} that have a grad_fn: at least {kept.graphs:,} "
+        f"{line(kept.made_at, kept.location)} that have a grad_fn: at least {_graphs(kept):,} "
         "graphs were alive at once."
     )

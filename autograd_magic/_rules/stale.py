@@ -19,8 +19,14 @@ class StaleGradients(Rule):
     needs = (Topic.LEAVES,)
 
     def findings(self, history: History) -> Iterator[Draft]:
-        yield from map(_never_cleared, filter(None, history.stale.values()))
-        if history.inherited and not history.stale:
+        # A nudge by hand between two passes, ahead of the real step, is adversarial training.
+        stale = [
+            updates
+            for updates in history.stale.values()
+            if updates and updates[0].by_optimizer == updates[0].earlier_by_optimizer
+        ]
+        yield from map(_never_cleared, stale)
+        if history.inherited and not stale:
             yield _inherited(history.inherited)
 
 
@@ -29,7 +35,7 @@ def _names(updates: list[StaleUpdate]) -> str:
 
 
 def _never_cleared(updates: list[StaleUpdate]) -> Draft:
-    _, accumulated_at, updated_at, by_optimizer = updates[0]
+    _, accumulated_at, updated_at, by_optimizer, _ = updates[0]
     fix = "Set each .grad to None, or call .grad.zero_(), after the update."
     if by_optimizer:
         fix = "Call zero_grad() on that optimizer after each step, or before each backward()."
@@ -48,7 +54,7 @@ def _never_cleared(updates: list[StaleUpdate]) -> Draft:
 
 
 def _inherited(updates: list[StaleUpdate]) -> Draft:
-    _, accumulated_at, updated_at, _ = updates[0]
+    _, accumulated_at, updated_at, *_ = updates[0]
     return Draft(
         KIND,
         "note",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from .._analysis.paths import Paths
 from .._model import Location
-from .._model.evidence.history import Cut, History, Leaf, PassFacts
+from .._model.evidence.history import ConstantTerm, Cut, History, Leaf, PassFacts
 from .._model.evidence.topics import Topic
 from .._model.records import Severity
 from .custom import Withheld, starved_by, withheld_gradients
@@ -41,9 +41,10 @@ class ConstantTerms(Rule):
         self._found: dict[Location | None, Draft] = {}
 
     def add_pass(self, facts: PassFacts, paths: Paths) -> None:
-        if facts.constant_term is None or facts.run.kind != "backward":
+        term = next(filter(_is_lost, facts.constant_terms), None)
+        if term is None or facts.run.kind != "backward":
             return
-        cut, bits, added_at = facts.constant_term
+        cut, bits, added_at, *_ = term
         behind = [leaf for leaf in facts.leaves.values() if leaf.bit & bits and leaf.is_parameter]
         if behind and cut.location not in self._found:
             self._found[cut.location] = cut_finding(
@@ -58,6 +59,13 @@ class ConstantTerms(Rule):
 
     def findings(self, history: History) -> Iterable[Draft]:
         return self._found.values()
+
+
+def _is_lost(term: ConstantTerm) -> bool:
+    """Adding a detached difference swaps a value and keeps a gradient, on purpose. So does taking
+    a constant out and putting it back, as a stable log-sum-exp does."""
+    is_meant = term.is_difference or term.was_taken_out or term.is_from_earlier_iteration
+    return not is_meant and term.cut.kind not in ("frozen", "function", "copy", "sample")
 
 
 class _Intent:
@@ -82,13 +90,19 @@ class _Intent:
     def crashed_on(self, leaf: Leaf) -> bool:
         return crashed_at(leaf.missed_at, self._history)
 
+    def _is_optional(self, leaf: Leaf) -> bool:
+        """Part of a library's model, or of a collection of which the data picks members."""
+        return bool(
+            leaf.within if self._history.branched_on_values else leaf.within - {"module list"}
+        )
+
     def severity(self, leaf: Leaf, cut: Cut | None) -> Severity | None:
         if self.crashed_on(leaf):
             return "error"
         if cut is None and leaf.bit & self._history.behind_losses:
             return None  # It dropped out of a derivative, as a last bias does.
         if self.is_optimised(leaf):
-            return "note" if leaf.optional and cut is None else "warning"
+            return "note" if self._is_optional(leaf) and cut is None else "warning"
         if cut is not None and self._in_vain:
             return "warning"
         if not self.has_no_optimizer:

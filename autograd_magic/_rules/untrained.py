@@ -22,7 +22,7 @@ class Untrained(Rule):
         for leaf in history.leaves:
             if leaf.wiped_at and not leaf.updates:
                 cleared.setdefault(leaf.wiped_at, []).append(leaf)
-            if leaf.is_stray and leaf.got_gradient and not (leaf.steps or leaf.updates):
+            if leaf.got_gradient and not (leaf.steps or leaf.updates) and _is_stray(leaf):
                 left_out.setdefault(leaf.made_at or leaf.used_at, []).append(leaf)
         for cleared_at, leaves in cleared.items():
             yield _cleared_before_the_step(cleared_at, leaves, history)
@@ -32,6 +32,13 @@ class Untrained(Rule):
                 yield _untrainable(leaf)
         if left_out and any(x.steps for x in history.leaves) and not mistaken_for_leaves(history):
             yield from (_left_out(location, leaves) for location, leaves in left_out.items())
+
+
+def _is_stray(leaf: Leaf) -> bool:
+    """Held in a plain list, made inside a forward pass, or only scaled or moved and forgotten."""
+    is_forgotten = leaf.name is None and leaf.made_at is not None and leaf.made_at == leaf.used_at
+    in_passing = leaf.made_in_forward or (is_forgotten and not leaf.used_by_module)
+    return leaf.is_unregistered or (leaf.is_parameter and leaf.made_by_user and in_passing)
 
 
 def _cleared_before_the_step(location: Location, leaves: list[Leaf], history: History) -> Draft:

@@ -53,6 +53,34 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
     return variables
 
 
+def users_variables(sources: Sources, caller: FrameType) -> Iterator[list[Named]]:
+    """The globals of the user's code on the stack, then each call's locals, outermost first."""
+    frames = []
+    frame: FrameType | None = caller
+    while frame is not None:
+        if frame.f_code.co_filename not in sources.library_files and sources.locate(frame):
+            frames.append(frame)
+        frame = frame.f_back
+    frames.reverse()
+    scopes: dict[int, Mapping[str, Any]] = {id(f.f_globals): f.f_globals for f in frames}
+    scopes.setdefault(id(main := vars(sys.modules["__main__"])), main)
+    yield _public(*scopes.values())
+    for frame in frames:
+        if frame.f_code.co_flags & _FUNCTION_SCOPE:
+            yield _public(variables_of(frame))
+        elif frame.f_locals is not frame.f_globals:
+            yield _public(frame.f_locals)
+
+
+def _public(*scopes: Mapping[str, Any]) -> list[Named]:
+    return [
+        (name, value)
+        for scope in scopes
+        for name, value in dict(scope).items()
+        if type(name) is str and not name.startswith("_") and name not in _IPYTHON_CACHES
+    ]
+
+
 class Names:
     """Valid for one pass and those nested in it: it goes by `id`."""
 
@@ -93,21 +121,7 @@ class Names:
 
     def _search(self, sources: Sources, caller: FrameType) -> Iterator[list[Named]]:
         """Groups of variables from the best known to the least, each read only if needed."""
-        frames = []
-        frame: FrameType | None = caller
-        while frame is not None:
-            if frame.f_code.co_filename not in sources.library_files and sources.locate(frame):
-                frames.append(frame)
-            frame = frame.f_back
-        frames.reverse()
-        scopes: dict[int, Mapping[str, Any]] = {id(f.f_globals): f.f_globals for f in frames}
-        scopes.setdefault(id(main := vars(sys.modules["__main__"])), main)
-        yield _candidates(list(scopes.values()))
-        for frame in frames:
-            if frame.f_code.co_flags & _FUNCTION_SCOPE:
-                yield _candidates([variables_of(frame)])
-            elif frame.f_locals is not frame.f_globals:
-                yield _candidates([frame.f_locals])
+        yield from map(_candidates, users_variables(sources, caller))
         yield [(type(module).__name__, module) for module in self._sites.outermost_modules()]
 
     def _learn(self, variables: list[Named]) -> None:
@@ -138,14 +152,8 @@ class Names:
                 self._paths.setdefault(id(value), name)
 
 
-def _candidates(scopes: list[Mapping[str, Any]]) -> list[Named]:
+def _candidates(direct: list[Named]) -> list[Named]:
     """Modules and tensors, those in variables before those inside containers and objects."""
-    direct = [
-        (name, value)
-        for scope in scopes
-        for name, value in dict(scope).items()
-        if type(name) is str and not name.startswith("_") and name not in _IPYTHON_CACHES
-    ]
     inside = [member for name, value in direct for member in members_of(name, value)]
     return [
         (name, value)

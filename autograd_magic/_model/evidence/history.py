@@ -1,4 +1,4 @@
-"""What capture saw of tensors and their history, as plain data for the rules to judge."""
+"""What the probes saw of tensors and their graphs. All is observed, unless it says `guessed`."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -24,7 +24,7 @@ CutKind = Literal[
 
 
 class Cut(NamedTuple):
-    """An op whose input had a history and whose result has none."""
+    """An op whose input required grad and whose result does not."""
 
     kind: CutKind
     op: str
@@ -32,10 +32,24 @@ class Cut(NamedTuple):
     switched_off_at: Location | None = None
     of_difference: bool = False
     module: str | None = None
+    guessed: bool = False
+    """Values were seen to leave torch here, but that the same ones came back is inferred."""
+
+
+class ConstantTerm(NamedTuple):
+    """A value from behind a cut that was added to a scalar with a grad_fn."""
+
+    cut: Cut
+    leaves: int
+    added_at: Location | None
+    is_difference: bool
+    was_taken_out: bool
+    """The other operand was computed from the same cut."""
+    is_from_earlier_iteration: bool
 
 
 UNKNOWN_LEAVES = 1
-"""The bit for whatever is behind a history that we did not see being made."""
+"""The bit for whatever is behind a grad_fn that we did not see being made."""
 
 Cuts = dict[Cut, int]
 """Each with the `Leaf.bit`s of the leaves that were behind it."""
@@ -65,6 +79,9 @@ class Access(NamedTuple):
     location: Location | None
 
 
+Enclosure = Literal["module dict", "module list", "library model"]
+
+
 @dataclass(eq=False)
 class Leaf:
     """A parameter, or another tensor that gradients accumulate in, over the whole recording."""
@@ -75,7 +92,7 @@ class Leaf:
     name: str | None = None
     trainable: bool = True
     follows_cut: bool = False
-    """Made from values that had lost their history."""
+    """Made from values that were behind a cut."""
     copy_of: int = 0
     """The bit of the parameter that it is a deep copy of."""
     used_at: Location | None = None
@@ -97,10 +114,14 @@ class Leaf:
     """Written to between passes without a gradient, as a moving average is."""
     wiped_at: Location | None = None
     """Where its gradient was cleared between a pass and the step after it."""
-    optional: bool = False
-    """Part of a library's model, or of a collection of which the data picks members."""
-    is_stray: bool = False
-    """A parameter that a model's forward pass uses, but that belongs to no model."""
+    made_by_user: bool = False
+    """By the user's own `nn.Parameter(...)`, or by one of torch's layers."""
+    made_in_forward: bool = False
+    used_by_module: bool = False
+    within: frozenset[Enclosure] = frozenset()
+    """What lies on its path from the outermost module."""
+    is_unregistered: bool = False
+    """A module of the user's holds it in a plain list or dictionary."""
     model: int | None = None
     """Stands for the outermost module that owns it."""
 
@@ -113,7 +134,7 @@ class PassFacts:
     sent: dict[tuple[int, int], float] = field(default_factory=dict)
     """The norm of what an edge carried, for those that were measured."""
     steep: frozenset[int] = frozenset()
-    """Nodes whose slope has no bound."""
+    """Nodes whose derivative has no bound."""
     withheld: dict[tuple[int, int], int] = field(default_factory=dict)
     """Edges for which a Function of the user's returned `None`, with the argument's position."""
     definitions: dict[int, Location] = field(default_factory=dict)
@@ -122,18 +143,21 @@ class PassFacts:
     loss_nonfinite: Nonfinite | None = None
     nonfinite_at: dict[Location | None, Nonfinite] = field(default_factory=dict)
     """For lines whose latest forward values were not finite."""
-    constant_term: tuple[Cut, int, Location | None] | None = None
-    """A value without history that was added to the loss, and where."""
+    constant_terms: tuple[ConstantTerm, ...] = ()
+    """Of the loss, the latest first."""
     scaled: bool = False
     updated_at: Location | None = None
     """The latest update of any parameter before this pass."""
 
 
 class StaleUpdate(NamedTuple):
+    """An update with a gradient that an earlier one had used, and that a pass then added to."""
+
     leaf: Leaf
     accumulated_at: Location | None
     updated_at: Location | None
     by_optimizer: bool
+    earlier_by_optimizer: bool = True
 
 
 @dataclass(eq=False)
@@ -161,15 +185,23 @@ class NonLeaf(NamedTuple):
 
 
 class Retention(NamedTuple):
-    """Graphs of several steps that were alive at once."""
+    """Graphs that were alive at once."""
 
-    how: Literal["chained", "stored", "rewalked"]
+    how: Literal["chained", "rewalked", "stored", "summed"]
     location: Location | None
-    graphs: int
+    iterations: int
+    """How many the graphs are from."""
+    tensors: int = 0
+    """How many are stored or summed."""
+    seen_after: int = 0
+    """The iterations that had ended by then."""
     holder: str | None = None
+    """The container, by the first variable that was found to lead to it."""
     made_at: Location | None = None
+    guessed: bool = False
+    """Whether `location` was picked from the lines that add to a variable of the holder's name."""
     ever_walked: bool = True
-    spans_steps: bool = True
+    """Whether a pass had gone through nodes from `made_at` by then."""
     nodes: tuple[int, int] | None = None
     """The sizes of the first and the last pass that grew."""
 
@@ -195,15 +227,20 @@ class History:
     leaves: list[Leaf] = field(default_factory=list)
     cuts: Cuts = field(default_factory=dict)
     """Those that lay between some leaf and a loss."""
-    stale: dict[tuple[Location | None, Location | None], list[StaleUpdate]] = field(
-        default_factory=dict
-    )
+    stale: dict[object, list[StaleUpdate]] = field(default_factory=dict)
+    """Grouped by all but their leaves."""
     inherited: list[StaleUpdate] = field(default_factory=list)
     """Updates that used a gradient from before the recording, which nothing then cleared."""
     races: list[Race] = field(default_factory=list)
     non_leaves: dict[Location | None, NonLeaf] = field(default_factory=dict)
-    retentions: dict[Location | None, Retention] = field(default_factory=dict)
     clips: dict[Location | None, Clip] = field(default_factory=dict)
+    retentions: dict[object, Retention] = field(default_factory=dict)
+    walked: set[Location | None] = field(default_factory=set)
+    """Lines whose nodes some pass went through."""
+    walked_late: set[Location | None] = field(default_factory=set)
+    """Those whose nodes waited for several iterations and then did get their pass."""
+    branched_on_values: bool = False
+    """Whether some module turned a tensor into a truth value or an index."""
     behind_losses: int = 0
     """The bits of the leaves that some loss was computed from, with no cut between."""
     last_nan: Nonfinite | None = None
