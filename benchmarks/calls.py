@@ -20,7 +20,8 @@ MODES = {
     "light": ("am.record(light=True)", (17, 12)),
     "the guard alone": (None, (11, 10)),
 }
-"""With the calls in the design that installed everything in every mode."""
+"""With the design note's figures, from when every mode installed all. It counted a node's calls
+in another way: this script gave 28, 29, 14 and 14 for the same code."""
 
 
 def calls_in(action: Callable[[], object]) -> int:
@@ -44,7 +45,7 @@ def calls_in_chain(ops: int) -> tuple[int, int]:
 
 
 def main() -> None:
-    print(f"{'Python calls':20}{'an op':>8}{'a node':>8}{'before':>10}")
+    print(f"{'Python calls':20}{'an op':>8}{'a node':>8}{'design note':>13}")
     with tempfile.TemporaryDirectory() as folder:
         shell = new_shell(folder)
         shell.run_cell(LOAD)
@@ -58,7 +59,7 @@ def main() -> None:
                 shell.run_cell(f"with {recording}: {cell}" if recording else cell).raise_error()
                 counts.append(shell.user_ns["counts"])
             op, node = ((b - a) / (SIZES[1] - SIZES[0]) for a, b in zip(*counts, strict=True))
-            print(f"{name:20}{op:8.1f}{node:8.1f}{before[0]:7}/{before[1]}")
+            print(f"{name:20}{op:8.1f}{node:8.1f}{before[0]:10}/{before[1]}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Bounds a long loop's trace: it keeps the first, the last and the telling passes in full."""
+"""Bounds a long loop's trace: it keeps the first, the last and the notable passes in full."""
 
 import math
 import threading
@@ -11,12 +11,13 @@ from .._model import DroppedPasses, Pass, Phase
 from .._model.dropped import joined
 from .._model.words import counted
 
-END_STEPS = 100
+END_ITERATIONS = 100
 END_NODES = 100_000
 """Each end of the loop is kept up to whichever of these it reaches first."""
 
 MAX_STRETCHES = 100
-MAX_PHASES_PER_STEP = 200
+MAX_PHASES = 200
+"""In one iteration."""
 _MAX_EVENTS_OF_A_KIND = 3
 _MAX_NAMED = 5
 
@@ -25,7 +26,7 @@ Event = tuple[str, object]
 
 
 @dataclass(eq=False)
-class Step:
+class Iteration:
     """An outermost pass, with those nested in it and the phases around it."""
 
     passes: list[Pass] = field(default_factory=list)
@@ -34,20 +35,20 @@ class Step:
     is_notable: bool = False
 
 
-def _summary(step: Step) -> DroppedPasses:
-    outermost, norms = step.passes[0], []
-    for run in step.passes:
+def _summary(iteration: Iteration) -> DroppedPasses:
+    outermost, norms = iteration.passes[0], []
+    for run in iteration.passes:
         rows = zip(run.columns.name, run.columns.grad_norm, strict=True)
         norms += [n for name, n in rows if n is not None and name.endswith("AccumulateGrad")]
     norm = math.hypot(*norms)
     duration_ns = outermost.duration_ns or 0
     return DroppedPasses(
         first=outermost.number,
-        last=step.passes[-1].number,
-        count=len(step.passes),
-        unfinished=sum(run.status != "completed" for run in step.passes),
+        last=iteration.passes[-1].number,
+        count=len(iteration.passes),
+        unfinished=sum(run.status != "completed" for run in iteration.passes),
         nonfinite=int(not math.isfinite(norm)),
-        nodes=step.nodes,
+        nodes=iteration.nodes,
         start_ns=outermost.start_ns,
         end_ns=outermost.start_ns + duration_ns,
         duration_ns=duration_ns,
@@ -91,11 +92,11 @@ class KeptPasses:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._numbers = count(1)
-        self._current = Step()
-        self._running: dict[Step, None] = {}
-        self._first: list[Step] = []
-        self._notable: list[Step] = []
-        self._last: deque[Step] = deque()
+        self._current = Iteration()
+        self._running: dict[Iteration, None] = {}
+        self._first: list[Iteration] = []
+        self._notable: list[Iteration] = []
+        self._last: deque[Iteration] = deque()
         self._first_nodes = self._last_nodes = self._dropped_phases = 0
         self._events: dict[Event, int | None] = {}
         """With the pass that each was first seen after, unless that is among the first."""
@@ -105,70 +106,73 @@ class KeptPasses:
     def add_phase(self, phase: Phase) -> None:
         with self._lock:
             if phase.kind == "forward" and self._current.passes:
-                self._current = Step()
-            if len(self._current.phases) < MAX_PHASES_PER_STEP:
+                self._current = Iteration()
+            if len(self._current.phases) < MAX_PHASES:
                 self._current.phases.append(phase)
             else:
                 self._dropped_phases += 1
 
-    def begin(self, run: Pass, enclosing: Step | None) -> Step:
+    def begin(self, run: Pass, enclosing: Iteration | None) -> Iteration:
         with self._lock:
             run.number = next(self._numbers)
             if enclosing is None:
-                enclosing = self._current = Step() if self._current.passes else self._current
+                enclosing = self._current = Iteration() if self._current.passes else self._current
                 self._running[enclosing] = None
             enclosing.passes.append(run)
             enclosing.nodes += len(run.nodes)
             return enclosing
 
-    def needs_events(self, step: Step) -> bool:
-        """From the last of the first steps on, so that what is old by then is not taken for new."""
-        return len(self._first) + 1 >= END_STEPS or self._first_nodes + step.nodes >= END_NODES
+    def needs_events(self, iteration: Iteration) -> bool:
+        """From the last of the first ones on, so that what is old by then is not taken for new."""
+        return (
+            len(self._first) + 1 >= END_ITERATIONS
+            or self._first_nodes + iteration.nodes >= END_NODES
+        )
 
-    def end(self, step: Step, events: Iterable[Event]) -> None:
+    def end(self, iteration: Iteration, events: Iterable[Event]) -> None:
         with self._lock:
-            del self._running[step]
-            is_among_first = len(self._first) < END_STEPS and self._first_nodes < END_NODES
+            del self._running[iteration]
+            is_among_first = len(self._first) < END_ITERATIONS and self._first_nodes < END_NODES
             for event in events:
-                self._note(event, None if is_among_first else step)
+                self._note(event, None if is_among_first else iteration)
             if is_among_first:
-                self._first.append(step)
-                self._first_nodes += step.nodes
+                self._first.append(iteration)
+                self._first_nodes += iteration.nodes
                 return
             last = self._last
-            last.append(step)
-            self._last_nodes += step.nodes
-            while len(last) > END_STEPS or self._last_nodes - last[0].nodes >= END_NODES:
+            last.append(iteration)
+            self._last_nodes += iteration.nodes
+            while len(last) > END_ITERATIONS or self._last_nodes - last[0].nodes >= END_NODES:
                 self._retire(last.popleft())
 
-    def _note(self, event: Event, step: Step | None) -> None:
+    def _note(self, event: Event, iteration: Iteration | None) -> None:
         if event in self._events or self._events_by_kind[event[0]] >= _MAX_EVENTS_OF_A_KIND:
             return
-        self._events[event] = None if step is None else step.passes[0].number
-        if step is not None:
+        self._events[event] = None if iteration is None else iteration.passes[0].number
+        if iteration is not None:
             self._events_by_kind[event[0]] += 1
-            step.is_notable = True
+            iteration.is_notable = True
             if self._last:  # The last sound one, or the one whose update was at fault.
                 self._last[-1].is_notable = True
 
-    def _retire(self, step: Step) -> None:
-        self._last_nodes -= step.nodes
-        if step.is_notable:
-            self._notable.append(step)
+    def _retire(self, iteration: Iteration) -> None:
+        self._last_nodes -= iteration.nodes
+        if iteration.is_notable:
+            self._notable.append(iteration)
             self._stretches.interrupt()
         else:
-            self._stretches.add(_summary(step))
+            self._stretches.add(_summary(iteration))
 
     def has_running_passes(self) -> bool:
         return bool(self._running)
 
-    def _ended(self) -> list[Step]:
+    def _ended(self) -> list[Iteration]:
         return [*self._first, *self._notable, *self._last]
 
     def passes(self) -> list[Pass]:
         """In order of start. Those of several threads may have been numbered in another."""
         with self._lock:
-            kept = [run for step in self._ended() for run in step.passes]
+            kept = [run for iteration in self._ended() for run in iteration.passes]
         kept.sort(key=lambda run: run.start_ns)
         for run, number in zip(kept, sorted(run.number for run in kept), strict=True):
             run.number = number
@@ -176,8 +180,11 @@ class KeptPasses:
 
     def phases(self) -> list[Phase]:
         with self._lock:
-            steps = dict.fromkeys([*self._ended(), *self._running, self._current])
-        return sorted((phase for step in steps for phase in step.phases), key=lambda p: p.start_ns)
+            iterations = dict.fromkeys([*self._ended(), *self._running, self._current])
+        return sorted(
+            (phase for iteration in iterations for phase in iteration.phases),
+            key=lambda p: p.start_ns,
+        )
 
     def dropped(self) -> list[DroppedPasses]:
         with self._lock:
@@ -187,17 +194,17 @@ class KeptPasses:
         notices = []
         if dropped := sum(stretch.count for stretch in self.dropped()):
             with self._lock:
-                kept = sum(len(step.passes) for step in self._ended())
+                kept = sum(len(iteration.passes) for iteration in self._ended())
             events = [f"{at:,} ({name})" for (name, _), at in list(self._events.items()) if at]
-            telling = f", and those where something new was seen: {', '.join(events[:_MAX_NAMED])}"
+            notable = f", and those where something new was seen: {', '.join(events[:_MAX_NAMED])}"
             notices.append(
                 f"Of {counted(dropped + kept, 'pass')}, {kept:,} are kept in full: the first, "
-                f"the last{telling if events else ''}. The other {dropped:,} were checked for "
+                f"the last{notable if events else ''}. The other {dropped:,} were checked for "
                 "findings, and are only summarised, in trace.dropped."
             )
         if self._dropped_phases:
             notices.append(
-                f"Left out {counted(self._dropped_phases, 'phase')}, past {MAX_PHASES_PER_STEP} "
+                f"Left out {counted(self._dropped_phases, 'phase')}, past {MAX_PHASES} "
                 "between two passes."
             )
         return notices

@@ -19,7 +19,7 @@ from .._torch import private
 from .._torch.faults import report_errors
 from .._torch.live_pass import AtEnd, LivePass, PassWatcher
 from .diagnosis import Diagnosis
-from .kept_passes import Event, KeptPasses, Step
+from .kept_passes import Event, Iteration, KeptPasses
 
 MAX_NODES = 1_500_000
 """Of one pass. Recording that many takes nearly 3 GB."""
@@ -37,7 +37,7 @@ class Tracer(Plugin):
         trace.light = trace.light or not private.has(private.Feature.VALUES)
         self._origin_ns = perf_counter_ns()
         self._threads: dict[int, Thread] = {get_native_id(): this_thread()}
-        self._running: dict[LivePass | None, tuple[Pass, Step]] = {}
+        self._running: dict[LivePass | None, tuple[Pass, Iteration]] = {}
         self._kept = KeptPasses()
         has_rules = private.has(private.Feature.FINDINGS)
         self._topics = _IN_THE_TRACE.union(needs(mute, breaks_at_nan) if has_rules else ())
@@ -80,14 +80,14 @@ class Tracer(Plugin):
             self._last_findings = self.diagnosis.findings()
 
     def _pass_ended(self, live: LivePass) -> None:
-        run, step = self._running.pop(live)
+        run, iteration = self._running.pop(live)
         if run.parent is not None:
             return
         events: list[Event] = [] if run.status == "completed" else [(run.status, run.location)]
-        if self.diagnosis and self._last_findings is None and self._kept.needs_events(step):
+        if self.diagnosis and self._last_findings is None and self._kept.needs_events(iteration):
             with report_errors(self.notice, "which passes brought new findings"):
                 events += self.diagnosis.sightings()
-        self._kept.end(step, events)
+        self._kept.end(iteration, events)
 
     def phase_changed(self, kind: PhaseKind | None) -> None:
         if get_native_id() not in self._threads:
@@ -135,4 +135,4 @@ class Tracer(Plugin):
 
 
 def _has_unseen_nodes(run: Pass) -> bool:
-    return bool(run.edges) and None in run.columns.location
+    return bool(run.edges) and not all(run.columns.location)

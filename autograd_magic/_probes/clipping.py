@@ -1,19 +1,15 @@
 """Notes where gradients are clipped, and whether an update came before or after that."""
 
 from dataclasses import dataclass
-from numbers import Real
 from types import FrameType
-
-from torch.nn.utils import clip_grad
 
 from .._model import Location
 from .._model.evidence.history import Clip
 from .._model.evidence.topics import Topic
+from .._torch.callers import CLIPPING_GLOBALS, clipping_limit
 from .gradients import GradientListener, Gradients
 from .probe import Context, Probe
 from .tags import LeafState, PerLeaf
-
-_CLIPPING_GLOBALS = vars(clip_grad)
 
 
 @dataclass
@@ -22,17 +18,6 @@ class _Gradient:
     """The tightest since its latest pass or update."""
     update: tuple[Location | None, float | None] | None = None
     """The update that has used it, and the limit to which it had been clipped by then."""
-
-
-def _limit(frame: FrameType | None) -> float | None:
-    """Before Python 3.12 a comprehension has a frame of its own, without the arguments."""
-    while frame is not None and frame.f_globals is _CLIPPING_GLOBALS:
-        variables = frame.f_locals
-        limit = variables.get("max_norm", variables.get("clip_value"))
-        if isinstance(limit, Real):
-            return float(limit)
-        frame = frame.f_back
-    return None
 
 
 class Clipping(Probe, GradientListener):
@@ -47,11 +32,11 @@ class Clipping(Probe, GradientListener):
         context.probe(Gradients).listeners.append(self)
 
     def read(self, state: LeafState, frame: FrameType) -> None:
-        if frame.f_globals is not _CLIPPING_GLOBALS:
+        if frame.f_globals is not CLIPPING_GLOBALS:
             if (gradient := self._of.get(state)) and gradient.clip is not None:
                 gradient.clip.was_used = True
             return
-        gradient, limit = self._of[state], _limit(frame)
+        gradient, limit = self._of[state], clipping_limit(frame)
         if limit is None or (gradient.clip is not None and gradient.clip.limit <= limit):
             return
         location = self._context.line(frame)

@@ -45,4 +45,4 @@ class _Watcher(PassWatcher):
         children = self._graph.nodes[index].next_functions if index in self._fed else ()
         for position, ((child, _), gradient) in enumerate(zip(children, gradients, strict=False)):
             if child is not None and gradient is None:
-                self._facts.withheld[index, self._graph.index[child]] = position
+                self._facts.returned_none[index, self._graph.index[child]] = position

@@ -112,7 +112,11 @@ class Gradients(Probe):
             for state in opened.leaves.values():
                 self._forget(state)
             return
-        fed = descendants(children_of(run, facts.withheld), run.roots) if facts.withheld else None
+        fed = (
+            descendants(children_of(run, facts.returned_none), run.roots)
+            if facts.returned_none
+            else None
+        )
         for index, state in opened.leaves.items():
             if fed is not None and index not in fed:
                 continue
@@ -243,11 +247,11 @@ class Gradients(Probe):
         for listener in self.listeners:
             listener.updated(state, location, gradient is not None)
         if gradient is None:
-            leaf.wiped_at = known.zeroed_at or leaf.wiped_at
+            leaf.zeroed_at = known.zeroed_at or leaf.zeroed_at
             return
         self._leaves.locate_gradient(state, gradient)
         if known.zeroed_at and by_optimizer:
-            leaf.wiped_at = known.zeroed_at
+            leaf.zeroed_at = known.zeroed_at
         else:
             leaf.updates += 1
         leaf.got_gradient = True

@@ -19,6 +19,7 @@ from .._torch.callers import (
 )
 from .._torch.op_kinds import CLEARING, ESCAPING, SWITCHING_GRAD_MODE, Op, classify, known_ops
 from .._torch.patches import Patches
+from .._torch.private import jit_is_tracing, transforms_are_active
 from .._torch.tensor_identity import (
     address,
     hide_weak_references,
@@ -132,7 +133,7 @@ class OpInspector(Probe):
                     for handler in handlers:
                         handler(op, args, result, frame)
                 return
-        if op.ignored or is_being_transformed():
+        if op.ignored or transforms_are_active() or jit_is_tracing():  # Inlined: for each op.
             return
         lineage = self.lineage
         with without_torch_function():

@@ -12,7 +12,7 @@ from .._model.evidence.failures import (
     Failure,
     ForbiddenWrite,
     MixedDevices,
-    NoHistory,
+    NoGradFn,
     NonScalar,
     Operand,
 )
@@ -41,7 +41,7 @@ class OpFailures(Probe):
     def recording_failed(self, error: str, location: Location | None) -> None:
         cuts = self._lineage.cuts.recent_escapes()
         if cuts and says.NUMBER_HAS_NO_BACKWARD.search(error):
-            self._context.failed(NoHistory(error, location, cuts, None))
+            self._context.failed(NoGradFn(error, location, cuts, None))
 
     def _note(self, op: Op, arguments: Sequence[Any], error: Exception, frame: FrameType) -> None:
         if not isinstance(error, RuntimeError):
@@ -70,7 +70,7 @@ class OpFailures(Probe):
                 shape = Specs().of(root).shape
                 return NonScalar(text, location, names.of_leaf(root)[0], shape, tag.site.location)
             if says.NO_GRAD_FN.search(text) and not root.requires_grad:
-                return NoHistory(text, location, all_cuts(tag), tag.site.location)
+                return NoGradFn(text, location, all_cuts(tag), tag.site.location)
         if says.BAD_INPUT.search(text) and roots:
             return self._of_input(text, roots[0][0], self._tensors(arguments[1:2]), names, frame)
         return None
@@ -93,7 +93,7 @@ class OpFailures(Probe):
             cuts = {cut: bits & lost for cut, bits in all_cuts(root).items() if bits & lost}
             name, location = names.of_leaf(tensor)[0], self._context.line(frame)
             made_at = tag.site.location
-            return NoHistory(text, location, cuts, made_at, True, name, tensor.requires_grad)
+            return NoGradFn(text, location, cuts, made_at, True, name, tensor.requires_grad)
         return None
 
     def _of_op(

@@ -82,7 +82,7 @@ def _refused(failure: RefusedGradient) -> Draft:
     )
 
 
-class Withheld(NamedTuple):
+class ReturnedNone(NamedTuple):
     function: str
     position: int
     applied_at: Location | None
@@ -90,26 +90,28 @@ class Withheld(NamedTuple):
     leaves: list[Leaf]
 
 
-def withheld_gradients(facts: PassFacts, paths: Paths) -> list[Withheld]:
+def returned_nones(facts: PassFacts, paths: Paths) -> list[ReturnedNone]:
     columns, found = facts.run.columns, {}
-    for (source, target), position in facts.withheld.items():
+    for (source, target), position in facts.returned_none.items():
         key = columns.name[source], position, columns.location[source]
         if key not in found:
             below = sorted(descendants(paths.children, [target]) & facts.leaves.keys())
             leaves = [facts.leaves[index] for index in below]
-            found[key] = Withheld(op_name(key[0]), *key[1:], facts.definitions[source], leaves)
+            found[key] = ReturnedNone(op_name(key[0]), *key[1:], facts.definitions[source], leaves)
     return list(found.values())
 
 
-def starved_by(withheld: Withheld, starved: list[Leaf], is_meant_to_train: bool) -> Draft:
+def no_grad_because_of(
+    returned: ReturnedNone, no_grad: list[Leaf], is_meant_to_train: bool
+) -> Draft:
     return Draft(
         KIND,
         "warning" if is_meant_to_train else "note",
-        withheld.applied_at,
+        returned.applied_at,
         lambda: (
-            f"`{withheld.function}.backward` returned None for tensor input "
-            f"{withheld.position}, which requires grad, so {listed(starved)} got no gradient."
+            f"`{returned.function}.backward` returned None for tensor input "
+            f"{returned.position}, which requires grad, so {listed(no_grad)} got no gradient."
         ),
         "Return that input's gradient, or pass a .detach() of it if it should get none.",
-        [("its backward", withheld.defined_at)],
+        [("its backward", returned.defined_at)],
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import get_args
 
-from .._model.evidence.failures import Failure, NoHistory
+from .._model.evidence.failures import Failure, NoGradFn
 from .._model.evidence.history import Cut, CutKind, Cuts, History, Leaf
 from .._model.evidence.topics import Topic
 from .._model.records import Severity
@@ -106,10 +106,10 @@ class LossesWithoutGraph(Rule):
     needs = Topic.FAILURES, Topic.LINEAGE, Topic.LEAVES, Topic.MODELS
 
     def explain(self, failure: Failure, history: History) -> Draft | None:
-        return _no_grad_fn(failure, history) if isinstance(failure, NoHistory) else None
+        return _no_grad_fn(failure, history) if isinstance(failure, NoGradFn) else None
 
 
-def _no_grad_fn(failure: NoHistory, history: History) -> Draft:
+def _no_grad_fn(failure: NoGradFn, history: History) -> Draft:
     related = [("backward", failure.location)]
     enrolled = sum(leaf.bit for leaf in history.leaves if leaf.enrolled_at and leaf.trainable)
     cut = likeliest(failure.cuts, enrolled) or likeliest(failure.cuts, -1)
@@ -142,7 +142,7 @@ def _no_grad_fn(failure: NoHistory, history: History) -> Draft:
     )
 
 
-def _unconnected_input(failure: NoHistory) -> Draft:
+def _unconnected_input(failure: NoGradFn) -> Draft:
     name = named(failure.name, "an input of autograd.grad()")
     fault = "was not used to compute the output" if failure.requires_grad else "requires no grad"
     return Draft(

@@ -60,7 +60,8 @@ def _blame(facts: PassFacts, paths: Paths) -> Blame | None:
 
 class FirstNonfinite(Rule):
     kinds = FORWARD, GRAD
-    needs = Topic.NORMS, Topic.EDGES, Topic.FORWARD_VALUES, Topic.LINEAGE, Topic.LEAVES
+    needs = Topic.NORMS, Topic.EDGES, Topic.LINEAGE, Topic.LEAVES
+    needs_to_report = (Topic.FORWARD_VALUES,)
 
     def __init__(self) -> None:
         self._first: Draft | None = None

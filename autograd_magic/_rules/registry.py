@@ -62,6 +62,8 @@ class Rule:
 
     kinds: ClassVar[tuple[str, ...]]
     needs: ClassVar[tuple[Topic, ...]]
+    needs_to_report: ClassVar[tuple[Topic, ...]] = ()
+    """Left out while the rule is muted, and runs only for the sake of others."""
     uses: ClassVar[tuple[type["Rule"], ...]] = ()
     """Rules that see each pass before this one does, and are passed to its `__init__`."""
     needs_clean_run: ClassVar[bool] = False

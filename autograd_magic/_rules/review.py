@@ -22,7 +22,9 @@ _SEVERITIES = get_args(Severity)
 def needs(mute: Iterable[str], breaks_at_nan: bool = False) -> frozenset[Topic]:
     """The evidence that the rules will read."""
     wanted = frozenset(DECLARED).difference(mute).union(FirstNonfinite.kinds * breaks_at_nan)
-    return frozenset(topic for rule in rules_for(wanted) for topic in rule.needs)
+    rules = rules_for(wanted)
+    reporting = (rule for rule in rules if wanted.intersection(rule.kinds))
+    return frozenset().union(*(x.needs for x in rules), *(x.needs_to_report for x in reporting))
 
 
 def _without_effects(drafts: Iterable[Draft]) -> list[Draft]:

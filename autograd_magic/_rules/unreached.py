@@ -7,7 +7,7 @@ from .._model import Location
 from .._model.evidence.history import ConstantTerm, Cut, History, Leaf, PassFacts
 from .._model.evidence.topics import Topic
 from .._model.records import Severity
-from .custom import Withheld, starved_by, withheld_gradients
+from .custom import ReturnedNone, no_grad_because_of, returned_nones
 from .cuts import ACCIDENTS, cut_finding, likeliest
 from .registry import Rank, Rule, declare
 from .wording import Draft, Related, line, listed
@@ -21,14 +21,14 @@ class Unreached(Rule):
     needs_clean_run = True
 
     def __init__(self) -> None:
-        self._withheld: dict[object, Withheld] = {}
+        self._returned_none: dict[object, ReturnedNone] = {}
 
     def add_pass(self, facts: PassFacts, paths: Paths) -> None:
-        for refusal in withheld_gradients(facts, paths):
-            self._withheld.setdefault(refusal[:3], refusal)
+        for refusal in returned_nones(facts, paths):
+            self._returned_none.setdefault(refusal[:3], refusal)
 
     def findings(self, history: History) -> Iterator[Draft]:
-        return _unreached(history, self._withheld.values())
+        return _unreached(history, self._returned_none.values())
 
 
 class ConstantTerms(Rule):
@@ -122,25 +122,25 @@ def crashed_at(location: Location | None, history: History) -> bool:
     return location is not None and location == history.error_at and "None" in (history.error or "")
 
 
-def _unreached(history: History, withheld: Iterable[Withheld]) -> Iterator[Draft]:
-    starved = {
+def _unreached(history: History, returned: Iterable[ReturnedNone]) -> Iterator[Draft]:
+    no_grad = {
         leaf: None
         for leaf in history.leaves
         if leaf.trainable
         and not (leaf.got_gradient or leaf.set_by_hand)
         and (leaf.steps or not leaf.pruned)
     }
-    if not starved:
+    if not no_grad:
         return
     intent = _Intent(history)
-    for refusal in withheld:
-        if theirs := [leaf for leaf in refusal.leaves if leaf in starved]:
+    for refusal in returned:
+        if theirs := [leaf for leaf in refusal.leaves if leaf in no_grad]:
             is_meant = intent.has_no_optimizer or any(map(intent.is_optimised, theirs))
-            yield starved_by(refusal, theirs, is_meant)
-            starved = {leaf: None for leaf in starved if leaf not in theirs}
+            yield no_grad_because_of(refusal, theirs, is_meant)
+            no_grad = {leaf: None for leaf in no_grad if leaf not in theirs}
     cuts = {cut: bits for cut, bits in history.cuts.items() if cut.kind != "frozen"}
     groups: dict[tuple[Severity, Cut | bool], list[Leaf]] = {}
-    for leaf in starved:
+    for leaf in no_grad:
         cut = likeliest(cuts, leaf.bit)
         if cut is not None and cut.kind == "copy":
             copies = [x for x in history.leaves if x.copy_of & leaf.bit]

@@ -20,8 +20,8 @@ class Untrained(Rule):
         cleared: dict[Location, list[Leaf]] = {}
         left_out: dict[Location | None, list[Leaf]] = {}
         for leaf in history.leaves:
-            if leaf.wiped_at and not leaf.updates:
-                cleared.setdefault(leaf.wiped_at, []).append(leaf)
+            if leaf.zeroed_at and not leaf.updates:
+                cleared.setdefault(leaf.zeroed_at, []).append(leaf)
             if leaf.got_gradient and not (leaf.steps or leaf.updates) and _is_stray(leaf):
                 left_out.setdefault(leaf.made_at or leaf.used_at, []).append(leaf)
         for cleared_at, leaves in cleared.items():

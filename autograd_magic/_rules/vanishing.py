@@ -115,13 +115,13 @@ def _dead(facts: PassFacts, paths: Paths, dead: list[int], is_solved: bool) -> I
     seen = set()
     for node in sorted(killers, key=lambda index: columns.start_ns[index] or 0):
         kind, location = kind_of(columns.name[node]), columns.location[node]
-        starved = [child for child in paths.children[node] if child in silent]
+        no_grad = [child for child in paths.children[node] if child in silent]
         is_flat = kind in FLAT or (kind == "Div" and columns.name[node][-1] in "23")
         if (kind, location) in seen or (is_solved and not is_flat):
             continue
         if (norms[node] or 0) < _UNDERFLOWING:
             seen.add((kind, location))
-            victims = _among(dead, paths, starved)
+            victims = _among(dead, paths, no_grad)
             yield from filter(None, [_faded(facts, paths, node, victims[0], victims)])
             continue
         op = f"`{op_name(columns.name[node])}`{in_module(columns.module[node])}"
@@ -136,13 +136,13 @@ def _dead(facts: PassFacts, paths: Paths, dead: list[int], is_solved: bool) -> I
         elif kind == "NativeLayerNorm" and _shape(facts, node)[-1:] == (1,):
             cause = f"{op} normalises a single value, which always gives zero"
             fix = "Remove it, or normalise before the features are reduced to one."
-        elif kind in PRODUCTS and len(set(starved)) > 1 and _is_deadlock(facts, paths, node):
+        elif kind in PRODUCTS and len(set(no_grad)) > 1 and _is_deadlock(facts, paths, node):
             cause = f"Both factors of {op} are zero, so each blocks the other's gradient"
             fix = "Initialise at least one of them with random values."
         else:
             continue
         seen.add((kind, location))
-        leaves = [facts.leaves[index] for index in _among(dead, paths, starved)]
+        leaves = [facts.leaves[index] for index in _among(dead, paths, no_grad)]
         message = partial(_blocked, cause, norms[node] or 0, leaves)
         related = [("initialised", leaves[0].made_at)]
         is_chance = kind in RECTIFYING and math.prod(_shape(facts, node)) < MIN_DEAD_VALUES

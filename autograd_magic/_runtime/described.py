@@ -69,7 +69,7 @@ class DescribedPass:
 
     def _name(self, columns: NodeColumns) -> None:
         paths: dict[SeenModule | None, str | None] = {None: None}
-        for seen in dict.fromkeys(site.module for site in self.sites):
+        for seen in dict.fromkeys([site.module for site in self.sites]):
             if seen is not None:
                 paths[seen] = self.names.of_module(seen)
         columns.module = [paths[site.module] for site in self.sites]

@@ -20,10 +20,12 @@ class InBackwardWatcher(PassWatcher):
         self._described = described
         self._observer = observer
         graph = described.live.graph
+        samples = dict(zip(map(type, graph.nodes), graph.nodes, strict=True))
+        custom = {kind for kind, node in samples.items() if is_custom(node)}
         self._python_nodes = {
             index
             for index, node in enumerate(graph.nodes)
-            if is_custom(node) and not is_compiled_node(graph.names[index])
+            if type(node) in custom and not is_compiled_node(graph.names[index])
         }
         self._create_graph = described.live.call.create_graph
         self._running: dict[int, tuple[ThreadObserver, Site, int, int]] = {}

@@ -105,7 +105,7 @@ class GuardedPass(PassWatcher):
         nest.passes_begun += 1
         nest.undo.note_pass(self._leaves.values())
         nest.devices |= described.threaded_devices
-        if live.graph.edges and None in self._columns.location:
+        if live.graph.edges and not all(self._columns.location):
             retaining.search_memory()
         if live.call.accumulates and may_write_gradients_early(live.graph):
             for leaf in self._leaves.values():

@@ -1,5 +1,6 @@
 """Recognises the parts of torch's own Python code that call an op, and reads their variables."""
 
+from numbers import Real
 from types import CodeType, FrameType
 
 import torch
@@ -17,6 +18,7 @@ GRAD_MODE_FILES = (torch.no_grad.__enter__.__code__.co_filename, GRAD_DECORATOR.
 LAYERS_FOLDER = torch.nn.modules.__path__[0]
 OPTIMIZERS_FOLDER = torch.optim.__path__[0]
 
+CLIPPING_GLOBALS = vars(torch.nn.utils.clip_grad)
 _LABEL_DEPTH = 6
 
 
@@ -37,6 +39,17 @@ def is_in_distribution(frame: FrameType) -> bool:
 def copied_parameter(frame: FrameType) -> object:
     """For a frame that runs `PARAMETER_COPY`."""
     return frame.f_locals.get("self")
+
+
+def clipping_limit(frame: FrameType | None) -> float | None:
+    """Before Python 3.12 a comprehension has a frame of its own, without the arguments."""
+    while frame is not None and frame.f_globals is CLIPPING_GLOBALS:
+        variables = frame.f_locals
+        limit = variables.get("max_norm", variables.get("clip_value"))
+        if isinstance(limit, Real):
+            return float(limit)
+        frame = frame.f_back
+    return None
 
 
 def stepping_optimizer(start: FrameType) -> tuple[Optimizer, bool] | None:

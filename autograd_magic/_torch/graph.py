@@ -71,7 +71,7 @@ class Graph:
             node._sequence_nr() if has_numbers else 0 for node in self.nodes
         ]
         shared: dict[str, str] = {}
-        self.names = [shared.setdefault(name, name) for name in (n.name() for n in self.nodes)]
+        self.names = [shared.setdefault(name, name) for name in [n.name() for n in self.nodes]]
         self.leaves: dict[int, torch.Tensor] = {
             index: self.nodes[index].variable
             for index, name in enumerate(self.names)

@@ -12,7 +12,7 @@ from tests.support.oracles import traced
 from tests.support.process import run_script
 from tests.support.stopping import press_stop
 
-ENDS = kept_passes.END_STEPS
+ENDS = kept_passes.END_ITERATIONS
 
 
 def train(steps, each=lambda step, w: (w * w).sum()):

@@ -92,7 +92,7 @@ class NonScalar(Failure):
 
 
 @dataclass(frozen=True)
-class NoHistory(Failure):
+class NoGradFn(Failure):
     """The loss does not require grad, or an input of `autograd.grad` is not behind it."""
 
     cuts: Cuts

@@ -112,7 +112,7 @@ class Leaf:
     """Where the user's code read its `.grad` after a pass and found `None`."""
     set_by_hand: bool = False
     """Written to between passes without a gradient, as a moving average is."""
-    wiped_at: Location | None = None
+    zeroed_at: Location | None = None
     """Where its gradient was cleared between a pass and the step after it."""
     made_by_user: bool = False
     """By the user's own `nn.Parameter(...)`, or by one of torch's layers."""
@@ -135,7 +135,7 @@ class PassFacts:
     """The norm of what an edge carried, for those that were measured."""
     steep: frozenset[int] = frozenset()
     """Nodes whose derivative has no bound."""
-    withheld: dict[tuple[int, int], int] = field(default_factory=dict)
+    returned_none: dict[tuple[int, int], int] = field(default_factory=dict)
     """Edges for which a Function of the user's returned `None`, with the argument's position."""
     definitions: dict[int, Location] = field(default_factory=dict)
     reached: list[Leaf] = field(default_factory=list)
