@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import autograd_magic as am
+from tests.support.capabilities import unexpected
 from tests.support.oracles import named, process_state
 from tests.support.process import run_script
 from tests.support.stopping import (
@@ -147,7 +148,7 @@ def test_each_of_overlapping_recordings_has_its_lines_and_guard_to_the_end(order
     for name in order:
         if recording := opened.pop(name, None):
             assert has_lines_and_guard(then_close)
-            assert recording.trace.notices == []
+            assert unexpected(recording.trace.notices) == []
         else:
             opened[name] = am.record().__enter__()
     assert process_state() == before

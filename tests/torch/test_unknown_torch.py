@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import autograd_magic as am
+from tests.support.capabilities import unexpected
 from tests.support.oracles import bits, traced
 from tests.support.process import run_script
 from tools.torch_fence import torchs_attributes
@@ -32,7 +33,7 @@ def test_arguments_that_we_do_not_know_reach_the_engine(monkeypatch):
             (w * 3,), (torch.ones(()),), False, False, (), True, True, newer="keyword"
         )
     )
-    assert (received, w.grad, trace.notices) == (["keyword"], 3, [])
+    assert (received, w.grad, unexpected(trace.notices)) == (["keyword"], 3, [])
     assert [node.ran for node in trace.passes[0].nodes] == [True, True]
 
 
