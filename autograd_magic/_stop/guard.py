@@ -37,6 +37,7 @@ _NUDGE_SECONDS = 0.002
 _ANNOUNCE_AFTER_SECONDS = 0.5
 _PROGRESS_AFTER_SECONDS = 1.0
 _TIMEOUT_AGAIN_SECONDS = 1.0
+_REMEMBER_SECONDS = 0.5  # A finalizer may yet swallow the exception, which is then raised again.
 
 
 def _patch_for_stops(session: Session, patches: Patches) -> None:
@@ -226,8 +227,8 @@ class Guard(Plugin):
 
     def _look_after(self, request: StopRequest, now: float) -> bool:
         """Returns whether it needs attention again soon."""
-        if request.delivered_at is not None:
-            if now - request.delivered_at > _TICK_SECONDS and not request.is_being_handled():
+        if (delivered_at := request.delivered_at) is not None:
+            if now - delivered_at > _REMEMBER_SECONDS and not request.is_being_handled():
                 requests.forget(request)
                 self._requests.remove(request)
             return False
