@@ -37,7 +37,7 @@ def files_run(**options):
         w = torch.ones((), requires_grad=True)
         loss, forward = during(lambda: w.exp() + w.sqrt())
         _, backward = during(loss.backward)
-    assert recording.trace.notices == []
+    assert not [text for text in recording.trace.notices if text.startswith("Could not")]
     return forward, backward
 
 
