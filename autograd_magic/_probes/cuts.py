@@ -16,7 +16,7 @@ from .._torch.callers import (
     is_in_checkpoint,
     is_in_distribution,
 )
-from .._torch.op_kinds import Op
+from .._torch.op_kinds import SUBTRACTING, Op
 from .probe import Context
 from .tags import Tag, as_guesses, merged
 from .threads import Escape, ThreadState
@@ -28,7 +28,8 @@ _MAX_ESCAPES = 16
 
 
 def _is_round(factor: float) -> bool:
-    return 1e-9 < abs(factor) < 1e9 and math.isclose(factor, float(f"{factor:.2g}"), rel_tol=1e-12)
+    """Whether someone could have typed it. One computed number in a hundred million passes."""
+    return 1e-9 < abs(factor) < 1e9 and math.isclose(factor, float(f"{factor:.4g}"), rel_tol=1e-12)
 
 
 class CutFinder:
@@ -144,7 +145,7 @@ def constant_terms(
         return ()
     tainted = [(tag, tag.taint) for tag in inputs if tag.taint]
     constants = [
-        (taint.cuts, tag.op == "sub", tag.is_old)
+        (taint.cuts, tag.op in SUBTRACTING, tag.is_old)
         for tag, taint in tainted
         if taint.cuts and not tag.reachable_leaves
     ]

@@ -12,7 +12,7 @@ from torch.nn import Parameter
 from .._model.evidence.history import UNKNOWN_LEAVES, ConstantTerm, Cut, Cuts
 from .._runtime.sites import NOWHERE, Site
 from .._torch.callers import LOSS_SCALING
-from .._torch.op_kinds import Op
+from .._torch.op_kinds import SUBTRACTING, Op
 from .._torch.tensor_identity import base_of, is_readable
 from .cuts import CutFinder, constant_terms
 from .leaves import Leaves
@@ -168,7 +168,7 @@ class Lineage:
         is_view_of_old = result.requires_grad and not op.from_data and is_grad_enabled()
         if reachable and not is_view_of_old:
             cut = self.cuts.cut_by(op, result, frame)
-            if cut.kind == "detach" and inputs[0].op == "sub":
+            if cut.kind == "detach" and inputs[0].op in SUBTRACTING:
                 cut = cut._replace(of_difference=True)
             taint = with_cuts(taint, {cut: reachable})
             # A Function's result gets its grad_fn once its forward has returned.

@@ -54,6 +54,7 @@ _SPELLINGS = {
     "__array__": "numpy",
     "__deepcopy__": "deepcopy",
 }
+SUBTRACTING = _names("sub sub_ isub rsub subtract subtract_")
 CLEARING = _names("zero_ fill_ _foreach_zero_")
 SWITCHING_GRAD_MODE = _names("_set_grad_enabled")
 ESCAPING = _names("item tolist numpy __array__ __float__ __int__")

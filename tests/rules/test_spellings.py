@@ -1,4 +1,4 @@
-"""Advice goes by what an op does, and not by what its name contains."""
+"""Verdicts and advice go by what was computed, and not by how it was spelled."""
 
 import pytest
 
@@ -32,3 +32,27 @@ def test_the_advice_for_a_nan_or_an_inf(x, result, advice):
     (finding,) = run(f"x = {x}\n({result}).sum().backward()").trace.findings
     assert finding.kind == "nonfinite-forward"
     assert advice in finding.fix
+
+
+def kinds_for(term):
+    source = f"""
+        w = nn.Parameter(torch.rand(4) + 1)
+        soft = w.square().sum()
+        hard = soft.round()
+        (soft + {term}).backward()
+    """
+    return [finding.kind for finding in run(source).alarms]
+
+
+@pytest.mark.parametrize(
+    "correction", ["hard - soft", "torch.rsub(soft, hard)", "hard.subtract(soft)"]
+)
+def test_a_straight_through_estimator_is_sound(correction):
+    assert kinds_for(f"({correction}).detach()") == []
+
+
+@pytest.mark.parametrize(
+    "term", ["0.25 * w.sum().item()", "0.125 * w.sum().item()", "(w.sum() + w.prod()).detach()"]
+)
+def test_a_constant_term_is_named(term):
+    assert kinds_for(term) == ["graph-cut"]
