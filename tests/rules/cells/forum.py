@@ -430,6 +430,7 @@ CELLS = [
     """, fix=("loss.backward", "loss.sum().backward"), raises=ERROR),
     faulty("shared-grad-race", "hogwild", """
         model, go = nn.Embedding(10, 4), threading.Barrier(3, timeout=60)
+        lock = threading.Lock()  # Torch itself can segfault if two threads drop one .grad at once.
         def worker():
             opt = torch.optim.SGD(model.parameters(), lr=0.1)
             for _ in range(3):
@@ -439,7 +440,7 @@ CELLS = [
                 go.wait()
                 opt.step()  # culprit
                 go.wait()
-                opt.zero_grad()  # culprit
+                with lock: opt.zero_grad()  # culprit
         threads = [threading.Thread(target=worker) for _ in range(3)]
         [t.start() for t in threads], [t.join() for t in threads]
     """, fix=("    opt = torch", "    model = nn.Embedding(10, 4); opt = torch")),
