@@ -1,8 +1,9 @@
 """Runs the probes of one recording, and hands their evidence to a reader."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from types import FrameType
+from typing import Any
 
 from .._model import Location, Pass
 from .._model.evidence.history import History, PassFacts
@@ -10,13 +11,15 @@ from .._model.evidence.topics import Topic
 from .._runtime.described import DescribedPass
 from .._runtime.session import Session
 from .._torch.device_time import is_capturing_graph
-from .._torch.faults import Report, report_errors
+from .._torch.faults import Report, report_fault
 from .._torch.live_pass import AtEnd, LivePass, PassWatcher
 from .._torch.tensor_identity import is_being_transformed, without_torch_function
 from .edges import result_nodes
 from .pass_recorder import describe_error
 from .probe import Context, OpenPass, Probe, Reader, probes_for
 from .trail import Trail
+
+Methods = list[tuple[Callable[..., Any], Topic]]
 
 
 class Collector:
@@ -37,17 +40,29 @@ class Collector:
         for kind in probes_for(topics, light):
             context.probes[kind] = kind(context)
         self._probes = list(context.probes.values())
-        self._at_begin = self._having("pass_begins")
-        self._describing = self._having("describe")
-        self._at_end = self._having("pass_ended")
+        self._at_begin = self._methods("pass_begins", self._probes)
+        self._describing = self._methods("describe", self._probes)
+        self._at_end = self._methods("pass_ended", self._probes)
 
-    def _having(self, method: str) -> list[tuple[Probe, report_errors]]:
-        """A fault in one costs only its own measurement."""
+    @staticmethod
+    def _methods(name: str, probes: Iterable[Probe]) -> Methods:
+        """Of those that have their own."""
         return [
-            (probe, report_errors(self._report, probe.provides.value))
-            for probe in self._probes
-            if getattr(type(probe), method) is not getattr(Probe, method)
+            (getattr(probe, name), probe.provides)
+            for probe in probes
+            if getattr(type(probe), name) is not getattr(Probe, name)
         ]
+
+    def _call(self, methods: Methods, *arguments: object) -> list[Any]:
+        """A fault in one costs only its own measurement."""
+        results = []
+        with without_torch_function():
+            for method, topic in methods:
+                try:
+                    results.append(method(*arguments))
+                except Exception as error:
+                    report_fault(self._report, topic.value, error)
+        return results
 
     def start(self) -> None:
         for probe in self._probes:
@@ -55,40 +70,26 @@ class Collector:
 
     def watch(self, described: DescribedPass, run: Pass) -> list[PassWatcher]:
         """They go after the watcher that fills in `run`."""
-        live, watchers = described.live, []
+        live, methods = described.live, self._at_begin
         opened = OpenPass(described, run, PassFacts(run, {}), self._open.get(live.parent))
-        is_captured = bool(described.threaded_devices) and is_capturing_graph()
-        if is_captured:
+        if described.threaded_devices and is_capturing_graph():
+            methods = self._methods("pass_begins", (x for x in self._probes if not x.reads_values))
             self._report(
                 "A pass was captured into a CUDA graph, so it has no values or device times."
             )
-        with without_torch_function():
-            for probe, reported in self._at_begin:
-                if not (is_captured and probe.reads_values):
-                    with reported:
-                        if watcher := probe.pass_begins(opened):
-                            watchers.append(watcher)
+        watchers = filter(None, self._call(methods, opened))
         self._open[live] = opened
         return [*watchers, AtEnd(lambda: self._pass_ended(self._open.pop(live)))]
-
-    def _describe(self, opened: OpenPass, facts: PassFacts) -> None:
-        with without_torch_function():
-            for probe, reported in self._describing:
-                with reported:
-                    probe.describe(opened, facts)
 
     def _pass_ended(self, opened: OpenPass) -> None:
         tags = self._context.tags
         if is_being_transformed() or tags.is_closed:
             return
-        self._describe(opened, opened.facts)
-        with self.lock, without_torch_function():
-            if tags.is_closed:
-                return
-            for probe, reported in self._at_end:
-                with reported:
-                    probe.pass_ended(opened)
-            self._reader.add_pass(opened.facts)
+        self._call(self._describing, opened, opened.facts)
+        with self.lock:
+            if not tags.is_closed:
+                self._call(self._at_end, opened)
+                self._reader.add_pass(opened.facts)
 
     def facts_so_far(
         self, live: LivePass, trail: Trail | None, has_ended: bool, error: Exception | None
@@ -104,7 +105,7 @@ class Collector:
             sent = trail.delivered(result_nodes(live) if has_ended else set())
         run = replace(opened.run, columns=columns, error=describe_error(error) if error else None)
         facts = replace(opened.facts, run=run, sent=sent)
-        self._describe(opened, facts)
+        self._call(self._describing, opened, facts)
         return facts
 
     def keep_edges(self, live: LivePass, facts: PassFacts) -> None:
@@ -116,10 +117,9 @@ class Collector:
         for probe in self._probes:
             probe.stop()
         try:
-            with self.lock, without_torch_function():
-                for probe, reported in self._having("last_look") if self._final is None else ():
-                    with reported:
-                        probe.last_look(frame)
+            with self.lock:
+                if self._final is None:
+                    self._call(self._methods("last_look", self._probes), frame)
         finally:
             with self.lock:
                 self._context.tags.close()
