@@ -107,7 +107,6 @@ def test_sigint_at_each_call_and_return(stretch):
 
 # Python runs a handler as a function begins and after a call. No context manager can clean up
 # after one that raises before the first line of its `__exit__`, which is why that one is skipped.
-# So is `threading`, which can itself be left holding a lock.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
     ("stretch", "number", "stride"),
@@ -119,7 +118,7 @@ def test_sigint_at_each_call_and_return(stretch):
     ],
 )
 def test_a_handler_that_is_not_ours_raises_at_each_call(stretch, number, stride):
-    where = {"events": ("call", "c_return"), "spares_threading": True}
+    where = {"events": ("call", "c_return"), "spares_python": True}
     assert positions_tried(stretch, number, None, 2, stride, **where) > 200
 
 

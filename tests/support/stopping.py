@@ -65,9 +65,9 @@ class SignalAt:
         position,
         number=signal.SIGINT,
         events=("call", "return", "c_return"),
-        spares_threading=False,
+        spares_python=False,
     ):
-        self.spares_threading = spares_threading
+        self.spares_python = spares_python
         self.position, self.number, self.events = position, number, events
         self.seen, self.where = 0, None
         self._on_event = self._on_event  # Python 3.11 can call it once more after its removal.
@@ -75,14 +75,16 @@ class SignalAt:
     def _on_event(self, frame, event, arg):
         if event in self.events and frame.f_code.co_filename != __file__:
             self.seen += 1
-            if 0 < self.position <= self.seen and not (self.where or self._is_spared(frame)):
+            if 0 < self.position <= self.seen and not (self.where or self._is_spared(frame, arg)):
                 sys.setprofile(None)
                 self.where = f"{event} in {frame.f_code.co_name}, line {frame.f_lineno}"
                 signal.raise_signal(self.number)
 
-    def _is_spared(self, frame):
+    def _is_spared(self, frame, called):
+        """Where Python itself cannot take an exception: it would leave a lock held."""
         codes = (caller.f_code for caller, _ in walk_stack(frame))
-        return self.spares_threading and any(code in _THREADING for code in codes)
+        is_entering = getattr(called, "__name__", None) == "__enter__"  # From 3.14 on.
+        return self.spares_python and (is_entering or any(code in _THREADING for code in codes))
 
     def start(self):
         if self.where is None:
