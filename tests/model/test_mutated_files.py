@@ -13,12 +13,15 @@ import pytest
 import autograd_magic as am
 from autograd_magic._model.files import to_json
 from tests.model.mutations import mutated
+from tests.support.capabilities import OTHERS_DEPRECATIONS
 from tests.support.outputs import show_everywhere
 
 SAMPLES = sorted((Path(__file__).parents[1] / "compatibility").glob("samples/*/*.json*"))
 SEEDS = range(int(os.environ.get("MUTATION_SEEDS", len(SAMPLES))))
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:Glyph .* missing from")
+pytestmark = pytest.mark.filterwarnings(
+    "error", OTHERS_DEPRECATIONS, "ignore:Glyph .* missing from"
+)
 
 
 def damaged(seed, path):

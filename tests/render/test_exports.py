@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.render import examples
+from tests.support.capabilities import OTHERS_DEPRECATIONS
 from tests.support.process import run_script
 
 SUFFIXES = [".html", ".md", ".dot", ".svg", ".png", ".perfetto.json"]
@@ -26,7 +27,7 @@ def saved(trace, folder, suffix):
     return (folder / f"trace{suffix}").read_bytes()
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", OTHERS_DEPRECATIONS)
 @pytest.mark.parametrize("name", TRACES)
 def test_every_format_is_well_formed(name, tmp_path):
     files = {suffix: saved(TRACES[name](), tmp_path, suffix) for suffix in SUFFIXES}

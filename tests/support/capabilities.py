@@ -12,3 +12,7 @@ needs_saved_tensors = pytest.mark.skipif(not CAN_READ_SAVED, reason="torch hides
 
 def unexpected(notices):
     return [notice for notice in notices if CAN_READ_SAVED or notice != SAVED_IS_UNKNOWN]
+
+
+OTHERS_DEPRECATIONS = "ignore::DeprecationWarning:(ipywidgets|matplotlib|pyparsing|traitlets)"
+"""A filter of warnings. Colab's versions of these use what the others have deprecated."""
