@@ -62,6 +62,10 @@ class AutogradMagics(Magics):
     shell: Any
 
     vars().update(config_traits(CellOptions))
+    # The types of those that are read here.
+    progress: bool
+    undo_copy: bool
+    crash_folder: str
 
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
@@ -194,9 +198,6 @@ class AutogradMagics(Magics):
                 if not options.quiet:
                     _show(outcome.trace, view, options.widget)
 
-    def _defaults(self) -> CellOptions:
-        return _TRACE_OPTIONS.parse_line("", self)
-
     def _keep(self, trace: "Trace", options: CellOptions) -> None:
         if options.output:
             self.shell.user_ns[options.output] = trace
@@ -215,14 +216,13 @@ class AutogradMagics(Magics):
     def _progress(self) -> Any:
         from ._ipython.live_widgets import progress_display
 
-        return progress_display(self.shell) if self._defaults().progress else None
+        return progress_display(self.shell) if self.progress else None
 
     def _crash_records(self) -> Store:
         variables = self.shell.user_ns
         notebook = variables.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
         default = Path(self.shell.ipython_dir) / "autograd_magic" / "crashes"
-        chosen = self._defaults().crash_folder
-        folder = Path(chosen).expanduser() if chosen else default
+        folder = Path(self.crash_folder).expanduser() if self.crash_folder else default
         return Store(folder, str(notebook or f"a notebook in {self._first_folder}"))
 
     @cached_property
@@ -240,8 +240,7 @@ class AutogradMagics(Magics):
         from ._stop.guard import Guard
 
         def new_guard() -> Guard:
-            undo_copy = self._defaults().undo_copy
-            return Guard(undo_copy=undo_copy, is_implicit=True, progress=self._progress())
+            return Guard(undo_copy=self.undo_copy, is_implicit=True, progress=self._progress())
 
         new_guard()  # Imports what it needs now, rather than during the next cell.
         return GuardedCells(self.shell, new_guard, self._crash_records, self._warn_once)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
-from traceback import walk_stack
 from types import FrameType, TracebackType
 
 from .._process.code_objects import is_calling_user_code
+from .._process.interpreter import stack_from
 from .._runtime.sources import Sources
 from .._torch.tracebacks import without_our_frames
 from .._torch.trampolines import is_trampoline
@@ -14,7 +14,7 @@ from .._torch.trampolines import is_trampoline
 def frames_behind(caller: FrameType | None, enclosing: Sequence[FrameType]) -> list[FrameType]:
     """Outermost first. A nested pass on an engine thread goes on from the one that encloses it."""
     known = set(map(id, enclosing))
-    frames = (frame for frame, _ in walk_stack(caller)) if caller else ()
+    frames = stack_from(caller)
     return [*enclosing, *reversed(list(takewhile(lambda frame: id(frame) not in known, frames)))]
 
 

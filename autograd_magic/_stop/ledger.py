@@ -71,14 +71,13 @@ class Ledger:
             self.lose(writers)
         self.note_state()
 
-    def enter(self, writer: Writer, before: GradientSnapshot | None) -> Entry:
+    def enter(self, writer: Writer, before: GradientSnapshot | None) -> None:
         if self.entries:
             self._was_shared |= bool(self.others(writer))
             self.check()
         if not self.entries or self._was_shared:
             self.note_state()
-        self.entries.append(entry := Entry(writer, before))
-        return entry
+        self.entries.append(Entry(writer, before))
 
     def wants_share(self, writer: Writer) -> bool:
         return self._was_shared and bool(self.others(writer) - self._lost)

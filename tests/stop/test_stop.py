@@ -29,6 +29,7 @@ from autograd_magic._torch.gradients import GradientSnapshot
 from tests.support.oracles import bits, process_state
 from tests.support.stopping import (
     During,
+    PressingOptimizer,
     nest,
     press_stop,
     stop_and_wait,
@@ -210,17 +211,9 @@ def is_interrupted(step):
     return False
 
 
-class Pressing(torch.optim.SGD):
-    def step(self):
-        with torch.no_grad():
-            for parameter in self.param_groups[0]["params"]:
-                press_stop()
-                parameter.fill_(7)
-
-
 def test_an_optimizer_step_is_finished_first():
     layer, reached = nn.Linear(2, 2), []
-    message, _ = stopped(lambda: (Pressing(layer.parameters()).step(), reached.append(1)))
+    message, _ = stopped(lambda: (PressingOptimizer(layer.parameters()).step(), reached.append(1)))
     assert "optimizer.step() had finished" in message
     assert all((parameter == 7).all() for parameter in layer.parameters())
     assert reached == []
@@ -229,7 +222,7 @@ def test_an_optimizer_step_is_finished_first():
 def test_an_optimizer_step_is_finished_first_under_a_profiler():
     layer = nn.Linear(2, 2)
     with cProfile.Profile():
-        stopped(lambda: Pressing(layer.parameters()).step())
+        stopped(lambda: PressingOptimizer(layer.parameters()).step())
     assert all((parameter == 7).all() for parameter in layer.parameters())
 
 
