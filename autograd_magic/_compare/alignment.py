@@ -56,6 +56,7 @@ class Alignment:
     def run(self, roots: tuple[list[Op], list[Op]]) -> None:
         self._pair_leaves_by_value()
         self._pair_by_value()
+        self._pair_by_line()
         # Values pair what comes before a change, and the roots what comes after it.
         self._pair_from_roots(*roots)
         self._pair_from_inputs()
@@ -100,6 +101,14 @@ class Alignment:
             if found:
                 _pair(op, found[0])
 
+    def _pair_by_line(self) -> None:
+        """Code that is as it was says which op is which, where added ops hide their places."""
+        theirs = _unpaired_by_line(self._b)
+        for line, ours in _unpaired_by_line(self._a).items() if theirs else ():
+            if len(ours) == len(theirs.get(line, ())):
+                for a, b in zip(ours, theirs[line], strict=True):
+                    _pair(a, b)
+
     def _pair_from_inputs(self) -> None:
         for op in (x for x in self._a if x.partner is None and not x.is_leaf):
             alike = [x for x in islice(self._candidates(op), _MOST_CANDIDATES) if x.kind == op.kind]
@@ -117,6 +126,16 @@ class Alignment:
         for leaf in (x for x in self._a if x.is_leaf and x.partner is None and x.node.parameter):
             if other := named.pop(leaf.node.parameter, None):
                 _pair(leaf, other)
+
+
+def _unpaired_by_line(ops: list[Op]) -> dict[object, list[Op]]:
+    groups: dict[object, list[Op]] = defaultdict(list)
+    for op in (x for x in ops if not (x.partner or x.is_leaf or x.is_silent)):
+        node = op.node
+        if (line := node.library_location or node.location) and line.text:
+            layer = (node.module or "").partition(".")[2]
+            groups[line.text, layer, op.kind, op.size].append(op)
+    return groups
 
 
 def _may_be_one(a: Op, b: Op) -> bool:

@@ -167,6 +167,6 @@ def of_missing_gradient(leaf: Op, is_a: bool) -> Difference:
             break
         pending += [x for x in op.users if len(pending) < 100 * _MOST_WALKED]
     a, b = (op, op.partner) if is_a else (op.partner, op)
-    name = leaf.node.parameter or "a leaf"
-    detail = f"Only in {'a' if is_a else 'b'} does a gradient go on from here to `{name}`."
+    name = f"`{leaf.node.parameter}`" if leaf.node.parameter else "a leaf"
+    detail = f"Only in {'a' if is_a else 'b'} does a gradient go on from here to {name}."
     return Difference("gradient", _node(a), _node(b), 1.0, None, detail)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from .._analysis.ops import LEAF, is_view_or_copy, keeps_order, op_name
 from .._model import Node, Pass, TensorSpec
-from .._model.sketches import Sketch, from_text, relative_error, summed
+from .._model.sketches import SCALER, Sketch, from_text, length, relative_error, summed
 
 _CHECKPOINT = "CheckpointFunctionBackward"
-_PARTS = frozenset({"Expand", "Repeat", "Select", "Slice", "Split", "Unbind"})
+_PARTS = frozenset({"Cat", "Expand", "Repeat", "Select", "Slice", "Split", "Stack", "Unbind"})
 _NO_SKETCHES: dict[str, list[str | None]] = {}
 
 
@@ -34,6 +34,8 @@ class Op:
     users: list["Op"] = field(default_factory=list)
     given: list[Node] = field(default_factory=list)
     """The nodes that have the sketches of its operands without gradients."""
+    grad_norm: float | None = None
+    """Only of a leaf."""
     order: int = 0
     partner: "Op | None" = None
 
@@ -47,7 +49,7 @@ def _size(spec: TensorSpec | None) -> int | None:
 
 
 def _takes_all(name: str, specs: Sequence[TensorSpec | None], source: Op) -> bool:
-    """As `x[:]` does."""
+    """As `x[:]` does, or joining it to an empty cache."""
     is_part = op_name(name) in _PARTS and len(specs) == 1
     return is_part and source.size is not None and _size(specs[0]) == source.size
 
@@ -112,7 +114,7 @@ class _Builder:
 
     def _leaf(self, op: Op, outer: Sequence[Op]) -> Op:
         """A weight that several passes reach is one op. A checkpoint's copy is its original."""
-        name, module = op.node.parameter, op.node.module
+        name, module, op.grad_norm = op.node.parameter, op.node.module, op.node.grad_norm
         if module is None and (alike := [x for x in outer if x.size == op.size]):
             original = self._nearest(alike, op.value, 0)
             if not (op.value and original.value) or op.value == original.value:
@@ -120,6 +122,7 @@ class _Builder:
         known = self._parameters.setdefault(name, op) if name and module else op
         if known is not op and (known.size, known.value) == (op.size, op.value):
             known.grad = summed([known.grad, op.grad]) if known.grad and op.grad else None
+            known.grad_norm = None
             return known
         return self._joined(op, [])
 
@@ -151,7 +154,24 @@ def ops_of(run: Pass, nested: Mapping[tuple[Pass, int | None], Pass]) -> tuple[l
     """All of them, each after its inputs, and those of the roots."""
     builder = _Builder(nested)
     roots = builder.add(run)
+    if len(roots) == 1 and (roots[0].node.sketches or {}).get("made_by") == [SCALER]:
+        roots = _unscale(builder.ops, roots[0])
     return _as_they_ran(builder.ops), roots
+
+
+def _unscale(ops: list[Op], root: Op) -> list[Op]:
+    """Takes a scaler's op away and its factor out of all gradients. Returns the new roots."""
+    loss = root.inputs[0]
+    if not (root.grad and loss.grad and 0 < length(loss.grad) < math.inf):
+        return [root]
+    factor = length(root.grad) / length(loss.grad)
+    ops.remove(root)
+    loss.users.remove(root)
+    for op in ops:
+        op.grad = op.grad and tuple(factor * x for x in op.grad)
+        op.sent = [sent and tuple(factor * x for x in sent) for sent in op.sent]
+        op.grad_norm = op.grad_norm and factor * op.grad_norm
+    return [loss]
 
 
 def _as_they_ran(ops: list[Op]) -> list[Op]:

@@ -1,6 +1,7 @@
 """Follows errors through aligned passes, forwards or backwards, to where they begin."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
@@ -13,12 +14,27 @@ _HEALED = 20
 _RESIDUE = 0.03
 """Of the tolerance. A sum that is this small beside its terms is nothing but their rounding."""
 _CANNOT_CANCEL = ("Mul", "Div", "Pow", "Exp")
+_KINKED = re.compile(
+    r"(?i:relu)|Elu$|Threshold|^Hard|Abs$|Clamp|(Max|Min|Amax|Amin)(imum)?$|MaxPool|Median|Topk|Sort"
+)
+"""Ops whose derivative jumps."""
+
+
+def _loud_users(op: Op) -> list[Op]:
+    users = list(op.users)
+    for each in users:
+        users += each.users if each.is_silent else ()
+    return [x for x in users if not x.is_silent]
 
 
 class Flow:
     """Of values from inputs to users, or of gradients the other way."""
 
-    def __init__(self, ops: Sequence[Op], is_forward: bool, tolerance: Tolerance) -> None:
+    def __init__(
+        self, ops: Sequence[Op], tolerance: Tolerance, of_values: "Flow | None" = None
+    ) -> None:
+        """With `of_values` it follows the gradients."""
+        is_forward, self._of_values = of_values is None, of_values
         self._ops = ops if is_forward else ops[::-1]
         self.sketch: Callable[[Op], Sketch | None] = attrgetter("value" if is_forward else "grad")
         self.before: Callable[[Op], list[Op]] = attrgetter("inputs" if is_forward else "users")
@@ -28,27 +44,50 @@ class Flow:
         self.disagreeing: set[Op] = set()
         self.origins: list[Op] = []
         """Those that disagree although all that led to them agrees."""
+        self.crossings: list[tuple[Op, float]] = []
+        """Each kink that made an error which would otherwise count, with that error."""
         self._follow()
 
     def _follow(self) -> None:
         carried: dict[Op, float] = {}
+        from_kinks: dict[Op, float] = {}
         spoiled: set[Op] = set()
         for op in self._ops:
             earlier = self.before(op)
             before = max([carried[x] for x in earlier], default=0.0)
             is_spoiled = not spoiled.isdisjoint(earlier)
+            crossed = (
+                max([from_kinks.get(x, 0.0) for x in earlier], default=0.0) if from_kinks else 0.0
+            )
             own, other = self.sketch(op), op.partner and self.sketch(op.partner)
             if own and other and not op.is_silent:
                 error = self.errors[op] = relative_error(own, other)
-                if error <= self._tolerance.allowed(0 if is_spoiled else before):
+                if error <= self._tolerance.allowed(0 if is_spoiled else before, crossed):
                     before, is_spoiled = error, False
+                elif not is_spoiled and (kink := self._kink_behind(op, error)):
+                    self.crossings.append((kink, error))
+                    before, crossed = error, max(crossed, error)
                 elif not self._is_residue(op, own, other):
                     self.disagreeing.add(op)
                     self.origins += [] if is_spoiled else [op]
                     before, is_spoiled = error, True
             carried[op] = before
+            if crossed:
+                from_kinks[op] = crossed
             if is_spoiled:
                 spoiled.add(op)
+
+    def _kink_behind(self, op: Op, error: float) -> Op | None:
+        """One that explains that error of a gradient, if no other code can have."""
+        if self._of_values is None or op.partner is None:
+            return None
+        users, theirs = _loud_users(op), _loud_users(op.partner)
+        is_alike = sorted(x.kind for x in users) == sorted(x.kind for x in theirs)
+        if not is_alike or any(x.sent for x in (*users, *theirs)):
+            return None
+        apart = self._of_values.errors.get(op, 0.0)
+        is_explained = error <= self._tolerance.behind_kink(apart, op.size or 0)
+        return next((x for x in users if _KINKED.search(x.kind)), None) if is_explained else None
 
     def _is_residue(self, op: Op, own: Sketch, other: Sketch) -> bool:
         """As the gradient of a key's bias is, which is zero in exact arithmetic."""

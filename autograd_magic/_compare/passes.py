@@ -1,5 +1,6 @@
 """Compares one pass of each trace."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 from .._model import Pass
@@ -55,20 +56,26 @@ def _compare_values(
     for a, b in zip(first_roots, second_roots, strict=False):
         if a.partner is None and b.partner is None:  # Two losses are to agree, however made.
             a.partner, b.partner = b, a
-    values, gradients = Flow(first, True, tolerance), Flow(first, False, tolerance.of_gradients())
+    values = Flow(first, tolerance)
+    gradients = Flow(first, tolerance.of_gradients(), values)
+    found.crossings = [(op.node, error) for op, error in gradients.crossings]
     found.points = [
         Point(op.node, values.errors.get(op), gradients.errors.get(op))
         for op in first
         if op in values.errors or op in gradients.errors
     ]
     lone = [(x, x in own) for own in [set(first)] for x in (*first, *second) if _is_lone_leaf(x)]
+    if _are_rearranged(lone, tolerance.of_gradients()):
+        lone = []
+    lone = [(x, is_a) for x, is_a in lone if x.grad and length(x.grad)]
     has_effect = bool(lone) or any(op.is_leaf for op in gradients.disagreeing)
     has_effect |= any(op in values.disagreeing or op.partner is None for op in first_roots)
     origins, overall = values.lasting_origins(), _error_of_leaves(first)
     has_effect |= any(values.errors[op] < _DAMPED * overall for op in origins)
     weights = [op for op in values.origins if op.is_leaf]
     if weights:
-        more = f"So do {len(weights) - 1:,} more." if len(weights) > 1 else ""
+        rest = len(weights) - 1
+        more = f"So {'does' if rest == 1 else 'do'} {rest:,} more." if rest else ""
         leaf = weights[0]
         pair = leaf.value, leaf.partner.value if leaf.partner else None
         found.differences.append(blame.measured("weights", leaf, leaf.partner, pair, more))
@@ -95,8 +102,23 @@ def _of_losses(a: Op, b: Op) -> Difference:
     return blame.measured("forward", a, b, (a.value, b.value), "No earlier op is to blame.")
 
 
+def _are_rearranged(lone: list[tuple[Op, bool]], tolerance: Tolerance) -> bool:
+    """Whether they are the same weights, transposed, joined or split, as q, k and v often are."""
+    sides = [[x for x, is_a in lone if is_a == side] for side in (True, False)]
+    if not all(sides) or len({sum(x.size or 0 for x in side) for side in sides}) > 1:
+        return False
+    if any(x.grad_norm is None for x, _ in lone):
+        return True
+    ours, theirs = (math.hypot(*(x.grad_norm or 0 for x in side)) for side in sides)
+    return math.isclose(ours, theirs, rel_tol=tolerance.allowed(tolerance.least))
+
+
 def _is_lone_leaf(op: Op) -> bool:
-    return op.is_leaf and op.partner is None and bool(op.grad and length(op.grad))
+    if not op.is_leaf or op.partner is not None:
+        return False
+    # Such as what is made to need a gradient only so that a checkpoint gets one.
+    is_scratch = op.node.parameter is None and "made_by" in (op.node.sketches or {})
+    return not is_scratch
 
 
 def _of_structure(

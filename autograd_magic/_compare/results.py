@@ -47,6 +47,8 @@ class PassComparison:
     points: list[Point] = field(default_factory=list)
     modules: dict[str, str] = field(default_factory=dict)
     """The first trace's name for each of the second's."""
+    crossings: list[tuple[Node, float]] = field(default_factory=list)
+    """Where rounding moved values across a kink, with the error that it gave the gradient."""
     is_related: bool = True
 
     @property

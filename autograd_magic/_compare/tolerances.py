@@ -1,5 +1,6 @@
 """How large an error rounding alone can make."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -16,18 +17,30 @@ _BY_DTYPE = {
 _HALF = 1e-3
 _JUMP, _DRIFT = 8, 30
 _OF_GRADIENTS_IN_HALF = 4
-"""A value that rounds across a ReLU's zero changes its gradient wholly."""
+"""Backward rounds again at each op, and its sums cancel more."""
+_MANY_CROSS, _ONE_CROSSES = 4, 8
+_RARE = 1e-3
+"""If fewer values than this are expected to cross a kink, none is taken to have."""
 
 
 class Tolerance(NamedTuple):
     least: float
     is_given: bool
 
-    def allowed(self, before: float) -> float:
+    def allowed(self, before: float, from_kinks: float = 0.0) -> float:
         """For an op whose inputs are that far apart. Rounding grows, but does not jump."""
         if self.is_given:
             return self.least
-        return max(self.least, min(_JUMP * before, _DRIFT * self.least))
+        return max(self.least, min(_JUMP * before, _DRIFT * max(self.least, from_kinks)))
+
+    def behind_kink(self, error: float, size: int) -> float:
+        """For the gradient of an operand of ReLU or the like, whose values are that far apart.
+
+        About that share of them lies across the kink, and gets a wholly other gradient.
+        """
+        if self.is_given or error * size < _RARE:
+            return 0.0
+        return _MANY_CROSS * math.sqrt(error) + _ONE_CROSSES / math.sqrt(size)
 
     def of_gradients(self) -> "Tolerance":
         is_half = self.least > _HALF and not self.is_given

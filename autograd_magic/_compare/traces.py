@@ -5,8 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._analysis.ops import LEAF
+from .._analysis.ops import LEAF, op_name
 from .._model import Pass, Step, TraceData
+from .._model.text import legible_name
 from .passes import compare_passes
 from .results import PassComparison
 
@@ -101,6 +102,13 @@ def _compare_the_rest(
         if any(_differ(_leaf_norm(x), _leaf_norm(y), loose) for x, y in pairs[:1]):
             found.is_same = False
             say("The norm of the gradients differs, so the values do too.")
+    if passes.is_same and passes.crossings:
+        kink, error = passes.crossings[0]
+        where = f" in {legible_name(kink.module)}" if kink.module else ""
+        say(
+            f"Rounding moved values across the kink of {op_name(kink.name)}{where}, which changed "
+            f"its gradient by {error:.1g}. Give a tolerance to count that as a difference."
+        )
     steps = (x.number for x in a.steps if (x.pass_number or 0) >= passes.a.number)
     parted = [] if passes.is_same or len(pairs) < 2 else [next(steps, passes.a.number)]
     theirs = {step.number: step for step in b.steps}

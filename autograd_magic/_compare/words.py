@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._analysis.ops import op_name
-from .._model import Node
+from .._model import Location, Node
 from .._model.text import legible_message, legible_name
 from .._render import words
 from .results import CAUSES, Difference
@@ -16,9 +16,9 @@ _MOST_MODULES = 8
 _HEADINGS = {
     "forward": "The first op whose inputs agree and whose result does not",
     "gradient": "The first backward that is given the same gradient and sends another",
-    "weights": "The weights differ",
-    "batch": "The batch differs, or another input that has no gradient",
-    "random state": "The random state differs",
+    "weights": "The weights differ{}",
+    "batch": "The batch differs{}, or another input that has no gradient",
+    "random state": "The random state differs{}",
     "only in a": "Only in a",
     "only in b": "Only in b",
     "shape": "Shapes that changed",
@@ -72,6 +72,13 @@ def _size(difference: Difference) -> str:
     return f"Relative error {error:.2g}" + ("." if cosine is None else f", cosine {cosine:.2f}.")
 
 
+def _update_before(found: TraceComparison) -> Location | None:
+    """The second trace's last one before the pass that is shown."""
+    number = found.passes.b.number if found.passes else 0
+    earlier = (x for x in reversed(found.b.steps) if (x.pass_number or number) < number)
+    return next((x.location for x in earlier), None)
+
+
 def sections(found: TraceComparison) -> Iterator[Section]:
     differences = found.passes.differences if found.passes and found.passes.is_related else []
     for kind, count in Counter(x.kind for x in differences).items():
@@ -79,8 +86,10 @@ def sections(found: TraceComparison) -> Iterator[Section]:
         heading, is_first = _HEADINGS[kind], kind in ("forward", "gradient", *CAUSES)
         if kind in CAUSES:
             is_later = found.passes is not None and found.passes.a is not found.a.passes[0]
-            heading += " after an update" if is_later and kind == "weights" else ""
-            heading += "" if is_later else " to begin with"
+            update = _update_before(found) if kind == "weights" else None
+            heading = heading.format(
+                f" after the update at {update}" if update else "" if is_later else " to begin with"
+            )
         shown = own[: 1 if is_first else _MOST_SHOWN]
         more = f"And {count - len(shown):,} more." if count > len(shown) else ""
         parts = _size(own[0]), legible_message(own[0].detail), more

@@ -17,6 +17,8 @@ _FORMATS = {4 * SIZE: struct.Struct(f"<{SIZE}f"), 8 * SIZE: struct.Struct(f"<{SI
 
 WEIGHTS = "weights"
 """In a node's `given_by`, beside the names of ops."""
+SCALER = "GradScaler"
+"""In a node's `made_by`."""
 
 
 def as_text(packed: bytes) -> str:

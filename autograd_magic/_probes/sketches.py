@@ -7,19 +7,24 @@ from types import FrameType
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from .._analysis.ops import is_view_or_copy, keeps_order
 from .._model.evidence.topics import Topic
-from .._model.sketches import WEIGHTS, as_text
+from .._model.sketches import SCALER, WEIGHTS, as_text
+from .._torch.calls import Call
 from .._torch.creation import sequence_number_of
 from .._torch.device_time import is_capturing_graph
 from .._torch.graph import RawNode
 from .._torch.live_pass import Gradients, PassWatcher
 from .._torch.op_kinds import Op
+from .._torch.patches import Patch
+from .._torch.scalers import scale_of
 from .._torch.sketching import packed, sketch
 from .._torch.tensor_identity import is_readable, revive, version
 from .._torch.tensors import unwatched
 from .._torch.transfers import current_stream
+from .calls import Calls
 from .inspector import OpInspector
 from .probe import Context, OpenPass, Probe
 from .tags import Tag
@@ -41,12 +46,13 @@ def _random_state(device: torch.device) -> int:
 
 class Sketches(Probe):
     provides = Topic.SKETCHES
-    needs = (Topic.LINEAGE,)
+    needs = Topic.LINEAGE, Topic.CALLS
     reads_values = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         context.probe(OpInspector).lineage.on_node = self._node_made
+        context.probe(Calls).after(Patch.SCALED_LOSSES, self._loss_scaled)
         self._forward: list[dict[tuple[int, str], OfNode]] = [{}]
         """By each node's sequence number and name, for the latest iterations."""
         self._given: dict[tuple[int, int | None], Texts] = {}
@@ -101,6 +107,12 @@ class Sketches(Probe):
             elif "given" in entry:
                 self._note_draw(entry, "drawn_before", result.device)
 
+    def _loss_scaled(self, call: Call) -> None:
+        if isinstance(loss := call.result, Tensor) and scale_of(call.subject) is not None:
+            with unwatched():
+                if loss.grad_fn is not None:
+                    self._of(loss.grad_fn)["made_by"] = [SCALER]
+
     def _only_reshapes(self, result: Tensor, source: Tag) -> bool:
         """Then it has the sketch of its operand, which has one of its own."""
         operand = revive(source)
@@ -150,6 +162,9 @@ class Sketches(Probe):
                 entries.append(dict(next((x[key] for x in self._forward if key in x), {})))
             for index, leaf in graph.leaves.items():
                 self._put(leaf, entries[index].setdefault("value", []), 0)
+                tag = None if isinstance(leaf, Parameter) else self._context.tags.of(leaf)
+                if tag is not None and tag.site.location is not None:
+                    entries[index]["made_by"] = [tag.op]
         opened.run.columns.sketches = list(entries)
         return _Watcher(self, opened, entries)
 

@@ -223,7 +223,7 @@ def test_two_loops_part_at_a_step(net):
     found = am.compare(a, traced(lambda: loop(net, 4)))
     assert found.step == 4 and text_of(found.first_forward.b).startswith("out ="), found
     decayed = am.compare(a, traced(lambda: loop(net, 99, weight_decay=0.1)))
-    assert decayed.step <= 2 and "after an update" in str(decayed), decayed
+    assert decayed.step <= 2 and "after the update at test_causes.py" in str(decayed), decayed
 
 
 def test_long_loops_part_at_a_step_whose_pass_is_not_kept(net):
@@ -260,3 +260,87 @@ def test_a_nan_is_found_where_it_is_made(net):
     found = am.compare(traced(lambda: step(torch.tensor(9.0))), traced(lambda: step(0)))
     assert not found.same
     assert am.compare(traced(lambda: step(0)), traced(lambda: step(0))).same
+
+
+def behind_a_kink(kink, nudge, scale=1.0):
+    """One value lies a rounding error from where the derivative jumps."""
+    torch.manual_seed(0)
+    layer, x = nn.Linear(64, 64), torch.randn(512, 64)
+    with torch.no_grad():
+        offset = torch.randn(512, 64) * nudge
+        offset[0, :2] = torch.tensor([nudge, 0]) - layer(x)[0, :2]
+
+    def step():
+        hidden = layer(x) + offset
+        hidden.register_hook(lambda grad: grad * scale)
+        (kink(hidden) * x[:, :1]).sum().backward()
+
+    return traced(step)
+
+
+@pytest.mark.parametrize(
+    "kink", [F.relu, F.leaky_relu, torch.abs, lambda x: F.max_pool1d(x, 2), lambda x: x.clamp(0, 9)]
+)
+def test_rounding_across_a_kink_is_no_difference(kink):
+    a, b = behind_a_kink(kink, 1e-6), behind_a_kink(kink, -1e-6)
+    found = am.compare(a, b)
+    assert found.same and "across the kink" in str(found), found
+    assert am.compare(a, b, tolerance=3e-5).first_gradient
+    assert not am.compare(a, behind_a_kink(kink, -1e-6, scale=1.2)).same
+
+
+def test_a_kink_excuses_nothing_behind_equal_values():
+    assert not am.compare(*(behind_a_kink(F.relu, 1e-6, x) for x in (1.0, 1.001))).same
+
+
+def t5():
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}
+    config = transformers.T5Config(vocab_size=100, decoder_start_token_id=0, **sizes)
+    model, tokens = transformers.T5ForConditionalGeneration(config), torch.randint(3, 100, (2, 12))
+    return model, lambda: model(input_ids=tokens, labels=tokens).loss.backward()
+
+
+def test_dropout_is_blamed_among_other_products():
+    model, step = t5()
+    a = traced(step)
+    model.eval()
+    found = am.compare(traced(step), a).first_forward
+    assert found.a is None and found.b.module.endswith("encoder.dropout")
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_leaf_made_for_a_checkpoint_and_an_empty_cache_are_no_difference(is_reentrant):
+    model, step = t5()
+    a = traced(step)
+    model.gradient_checkpointing_enable({"use_reentrant": is_reentrant})
+    found = am.compare(a, traced(step))
+    assert found.same and [x.kind for x in found.differences] == ["only in b"], found
+
+
+@pytest.mark.parametrize("factor", [1.0, 1.01])
+def test_a_scalers_factor_hides_nothing(net, factor):
+    def step(silu, scale):
+        scale(silu(net(X)).square().mean()).backward()
+
+    a = traced(lambda: step(F.silu, lambda x: x))
+    b = traced(lambda: step(lambda x: Silu.apply(x, factor), torch.amp.GradScaler("cpu").scale))
+    found = am.compare(a, b)
+    assert found.same == (factor == 1), found
+    assert found.same or 0.005 < found.first_gradient.relative_error < 0.015
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_weights_that_are_split_and_transposed(is_cut):
+    joined = nn.Linear(16, 48, bias=False)
+    parts = [nn.Parameter(x.detach().T.contiguous()) for x in joined.weight.chunk(3)]
+    parts[1].requires_grad_(not is_cut)
+
+    def attend(q, k, v):
+        ((q @ k.T).softmax(-1) @ v).square().sum().backward()
+
+    a = traced(lambda: attend(*joined(X).chunk(3, -1)))
+    found = am.compare(a, traced(lambda: attend(*(X @ x for x in parts))))
+    assert found.same != is_cut and not found.first_forward, found
