@@ -9,7 +9,7 @@ from torch import nn
 from .._model import Finding, TraceData
 from .._model.memory import CATEGORIES, Memory
 from .._render import words
-from .._render.memory import origin, shares
+from .._render.memory import largest_modules, origin, shares
 from .._torch.saved import identified_blocks
 from .._torch.tensors import unwatched
 
@@ -40,7 +40,9 @@ def _followed(finding: Finding, trace: TraceData, memory: Memory, time: int) -> 
         f"holds {words.size(x.nbytes)}, {x.category}": x.location for x in largest if x.location
     }
     if holdings:
-        message += f" The most was {words.size(holdings[0].nbytes)} {origin(holdings[0], trace)}."
+        most = holdings[0]
+        parts = "".join(f", with {x}" for x in largest_modules(most)[:1])
+        message += f" The most was {words.size(most.nbytes)} {origin(most, trace)}{parts}."
     fix = " ".join([*map(str, memory.advice[:2]), finding.fix])
     return replace(finding, message=message, fix=fix, related={**finding.related, **related})
 

@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from .._model import Location
@@ -16,6 +16,9 @@ _WORTH_SAYING = 0.03
 """Of the peak."""
 _MOST_TRIED = 6
 _HALF = ("float16", "bfloat16")
+_PRODUCTS = ("bmm", "baddbmm")
+_SOFTMAXES = ("softmax", "safe_softmax")
+"""The second is that of `scaled_dot_product_attention` in its plain form."""
 _MEMBER = re.compile(r"\.(\d+)(?=\.|$)")
 
 Changes = dict[Life, list[Span]]
@@ -44,6 +47,7 @@ class Adviser:
         is_trained = any(life.is_in_a_pass for life in self._made)
         ideas = [
             *(self._checkpoints() if has_failed or is_trained else ()),
+            *self._attention(),
             *self._logits(),
             *self._variables(),
             *self._evaluation(has_failed),
@@ -70,18 +74,33 @@ class Adviser:
                 family = match.string[: match.start()]
                 families.setdefault(family, {})[module] = int(match[1])
                 held[family] = held.get(family, 0) + life.nbytes * (life.category == "saved")
+        stacks: list[str] = []
         for family in sorted(held, key=lambda name: -held[name])[:_MOST_TRIED]:
             members = families[family]
             count = max(members.values()) + 1
             if any(module != f"{family}.{at}" for module, at in members.items()):
-                how = f"Checkpoint each of the blocks of `{family}`, with use_reentrant=False."
-                yield self._checkpointing(how, members)
+                yield self._of_blocks([family], families)
+                if not any(_is_inside(family, x) or _is_inside(x, family) for x in stacks):
+                    stacks += (
+                        [family] if held[family] > _WORTH_SAYING * total(self._window.peak) else []
+                    )
             elif (parts := round(math.sqrt(count))) > 1:
                 how = f"Call `{family}` through checkpoint_sequential, in {parts} segments."
                 segments = {x: at // (count // parts) for x, at in members.items()}
                 yield self._checkpointing(how, {x: n for x, n in segments.items() if n < parts - 1})
 
-    def _checkpointing(self, message: str, units: Mapping[str | None, int]) -> Idea:
+        if len(stacks) > 1:  # Such as an encoder and a decoder.
+            yield self._of_blocks(stacks, families)
+
+    def _of_blocks(
+        self, stacks: list[str], families: Mapping[str, Mapping[str | None, int]]
+    ) -> Idea:
+        names = " and ".join(f"`{x}`" for x in stacks)
+        units = {module: (x, at) for x in stacks for module, at in families[x].items()}
+        how = f"Checkpoint each of the blocks of {names}, with use_reentrant=False."
+        return self._checkpointing(how, units)
+
+    def _checkpointing(self, message: str, units: Mapping[str | None, object]) -> Idea:
         changes: Changes = {}
         forward = (x for x in self._made if x.stage == "forward")
         for unit, group in groupby(forward, lambda life: units.get(self._module_of(life))):
@@ -94,6 +113,33 @@ class Adviser:
                 changes[life].append(Span(life.nbytes, again, life.died))
         largest = max(changes, key=lambda life: life.nbytes, default=None)
         return Idea("checkpoint", message, changes, largest.site.location if largest else None)
+
+    def _attention(self) -> Iterator[Idea]:
+        """Its scores and weights lie between two batched products, with a softmax among them."""
+        forward = [x for x in self._made if x.stage == "forward"]
+        products = [at for at, x in enumerate(forward) if x.op in _PRODUCTS]
+        weights: list[Life] = []
+        changes: Changes = {}
+        for first, last in pairwise(products):
+            between = forward[first:last]
+            softmax = next((x for x in between if x.op in _SOFTMAXES), None)
+            if (
+                softmax
+                and _elements(softmax) == _elements(between[0])
+                and _mixes(softmax, forward[last])
+            ):
+                weights.append(softmax)
+                changes |= {x: [] for x in between if _elements(x) == _elements(softmax)}
+        if not weights:
+            return
+        kinds = {(x.site.location, _elements(x)) for x in changes}
+        backward = (x for x in self._made if x.stage == "backward" and x.category != "gradients")
+        layers = {self._module_of(x) for x in changes}
+        for life in backward:
+            if (life.site.location, _elements(life)) in kinds and self._module_of(life) in layers:
+                changes[life] = []
+        largest = max(weights, key=lambda life: life.nbytes)
+        yield Idea("attention", _about_attention(largest), changes, largest.site.location)
 
     def _logits(self) -> Iterator[Idea]:
         wide = (x for x in self._made if x.op == "log_softmax" and x.spec.dtype == "float32")
@@ -158,6 +204,35 @@ class Adviser:
         if "fused" in settings or settings.get("foreach", False) is not False:
             message = f"The optimizer's temporaries make the peak. Give it {how}."
             yield Idea("optimizer", message, changes, lives[0].site.location)
+
+
+def _is_inside(family: str, other: str) -> bool:
+    return family.startswith(f"{other}.")
+
+
+def _elements(life: Life) -> int:
+    return math.prod(life.spec.shape or ())
+
+
+def _mixes(weights: Life, product: Life) -> bool:
+    """Whether that product has a row for each of theirs."""
+    ours, theirs = weights.spec.shape or (), product.spec.shape or ()
+    return math.prod(ours[:-1]) == math.prod(theirs[:-1])
+
+
+def _about_attention(weights: Life) -> str:
+    on_cpu = " On the CPU, dropout rules them out." * (weights.spec.device == "cpu")
+    if weights.op == "softmax":
+        return (
+            "Attention's weights are held. If you do not need them, call "
+            f"F.scaled_dot_product_attention, whose fused kernels hold none.{on_cpu}"
+        )
+    if weights.spec.device == "meta":
+        return "On the meta device attention holds its weights. A GPU's fused kernel will not."
+    return (
+        "This attention holds its weights, since none of the fused kernels of "
+        f"scaled_dot_product_attention fits it.{on_cpu}"
+    )
 
 
 def _is_like(life: Life, scores: Life) -> bool:

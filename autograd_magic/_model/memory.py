@@ -1,5 +1,7 @@
 """What held one device's memory over a recording."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
@@ -9,6 +11,7 @@ from .words import size
 Category = Literal["parameters", "gradients", "optimizer", "saved", "other"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 Stage = Literal["forward", "backward", "optimizer"]
+_LAYER_NUMBER = re.compile(r"\.\d+(?=\.|$)")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,16 @@ class Holding(NamedTuple):
     location: Location | None
     blocks: int
     is_old: bool
+    modules: tuple[tuple[str, int], ...] = ()
+    """Its bytes by module, largest first, with `*` for the number of a layer."""
+
+
+def _by_module(blocks: list[Block]) -> tuple[tuple[str, int], ...]:
+    sizes = Counter[str]()
+    for block in blocks:
+        if block.module:
+            sizes[_LAYER_NUMBER.sub(".*", block.module)] += block.nbytes
+    return tuple(sizes.most_common())
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,14 +109,19 @@ class Memory:
     def by_line(self, time_ns: int | None = None) -> list[Holding]:
         """What is alive at the peak or at that time, largest first."""
         at = self.peak_ns if time_ns is None else time_ns
-        sizes: dict[tuple[Category, Location | None, bool], list[int]] = {}
+        groups: dict[tuple[Category, Location | None, bool], list[Block]] = {}
         for block in self.blocks:
             if category := block.category_at(at):
                 key = category, block.location, block.made_ns is None
-                sizes.setdefault(key, []).append(block.nbytes)
-        found = (Holding(sum(x), kind, line, len(x), old) for (kind, line, old), x in sizes.items())
+                groups.setdefault(key, []).append(block)
+        found = (
+            Holding(sum(x.nbytes for x in own), kind, line, len(own), is_old, _by_module(own))
+            for (kind, line, is_old), own in groups.items()
+        )
         return sorted(found, key=lambda holding: -holding.nbytes)
 
     def __repr__(self) -> str:
         phase = f" in {self.phase}" if self.phase else ""
-        return f"<Memory: {size(self.start_bytes)} at the start, {size(self.peak_bytes)}{phase}>"
+        return (
+            f"<Memory: from {size(self.start_bytes)} to a peak of {size(self.peak_bytes)}{phase}>"
+        )

@@ -1,10 +1,12 @@
 """Each piece of advice is applied, and its saving measured."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.utils.checkpoint import checkpoint_sequential
+from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 
 from benchmarks.workloads import gpt
 from tests.support.capabilities import needs_saved_tensors
@@ -107,3 +109,51 @@ def test_the_optimizers_temporaries(kind, better):
 def test_a_lean_step_gets_none():
     net = nn.Linear(256, 256)
     assert followed(lambda: net(torch.ones(4, 256)).sum().backward()).advice == []
+
+
+def test_checkpointing_an_encoder_and_a_decoder():
+    net = nn.Transformer(32, 2, 4, 4, 256, dropout=0.0, batch_first=True)
+    x = torch.randn(16, 32, 32)
+
+    def step(is_advised):
+        for layer in (*net.encoder.layers, *net.decoder.layers) if is_advised else ():
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+        net(x, x).square().sum().backward()
+        net.zero_grad()
+
+    message = check("checkpoint", step, "encoder.layers`").message
+    assert "decoder.layers`" in message
+
+
+def by_hand(q, k, v):
+    return (q @ k.mT / 4).masked_fill(torch.ones(256, 256).tril() == 0, -1e9).softmax(-1) @ v
+
+
+def attention_step(attend, device="cpu"):
+    layers = [nn.Linear(16, 48, device=device) for _ in range(4)]
+    x = torch.randn(2, 4, 256, 16, device=device)
+    for layer in layers:
+        x = attend(*layer(x).chunk(3, -1))
+    x.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("attend", "words"),
+    [(by_hand, "call F.scaled"), (partial(F.scaled_dot_product_attention, dropout_p=0.1), "fits")],
+)
+def test_attention_that_holds_its_weights(attend, words):
+    fused = F.scaled_dot_product_attention
+    check("attention", lambda is_advised: attention_step(fused if is_advised else attend), words)
+
+
+def test_attention_on_the_meta_device_is_sized_for_a_fused_kernel_too():
+    step = partial(attention_step, F.scaled_dot_product_attention)
+    plain, fused = followed(partial(step, "meta"), "meta"), followed(step)
+    (advice,) = [x for x in plain.advice if x.kind == "attention"]
+    assert advice.saved_bytes == pytest.approx(plain.peak_bytes - fused.peak_bytes, rel=0.2)
+
+
+def test_a_softmax_between_products_is_not_always_attention():
+    a, b = torch.randn(4, 256, 8, requires_grad=True), torch.randn(4, 8, 256)
+    memory = followed(lambda: ((a @ b).softmax(-1).mean() + (b @ a).sum()).backward())
+    assert "attention" not in {x.kind for x in memory.advice}

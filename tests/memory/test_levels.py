@@ -199,3 +199,12 @@ def test_a_reentrant_checkpoints_copies_are_not_kept_by_the_undo_log():
             x = checkpoint(block, x, use_reentrant=True)
         x.sum().backward()
     assert alive == [0, 0, 0, 0]
+
+
+@needs_saved_tensors
+def test_a_line_that_runs_a_whole_model_is_told_by_its_modules():
+    _, step = gpt(4, 64, 50, (4, 32))
+    trace = traced(step)
+    most = trace.memory["cpu"].by_line()[0]
+    assert most.modules[0][0].endswith("transformer.h.*.mlp.act")
+    assert f" in {most.modules[0][0]}\n" in str(trace)
