@@ -10,6 +10,7 @@ from typing import Any
 
 OUTPUT_MARK = "autograd_magic"
 PROGRESS_MARK = "autograd_magic_progress"
+"""Of the outputs that are not compared at all."""
 
 _THREAD_TABLE = re.compile("Id +Name +OS name +Role ")
 _VALUES = re.compile(r"\n\nGradients that reached the leaves:(\n.+)*")

@@ -6,9 +6,9 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from ._model import TraceData
-from ._render.output import notebook_output
+from ._render.output import built_script, notebook_output
 from ._render.text import as_text
-from .nbval_plugin import OUTPUT_MARK
+from .nbval_plugin import OUTPUT_MARK, PROGRESS_MARK
 
 if TYPE_CHECKING:
     from ._explorer import Explorer
@@ -36,10 +36,24 @@ def mime_bundle(trace: TraceData, view: str | None = None) -> Bundle:
     return notebook_output(trace, view, _carries_the_viewer()), {OUTPUT_MARK: {}}
 
 
+def _show_stand_in() -> None:
+    """A converter stores a widget's state, and then shows nothing of it without the network.
+
+    It is told from a person's front end by its taking no input.
+    """
+    shell: Any = get_ipython()
+    request = shell.get_parent() if hasattr(shell, "kernel") else {}
+    if request.get("content", {}).get("allow_stdin") is False:
+        data = {"text/html": f"<script>{built_script('standIn.js')}</script>", "text/plain": ""}
+        display(data, metadata={PROGRESS_MARK: {}}, raw=True)
+
+
 def explorer(trace: TraceData, view: str | None = None) -> "Explorer":
     from ._explorer import Explorer  # anywidget is slow to import.
 
-    return Explorer(trace, view)
+    widget = Explorer(trace, view)
+    _show_stand_in()
+    return widget
 
 
 def show(trace: TraceData, *, view: str | None = None, widget: bool = False) -> None:

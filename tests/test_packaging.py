@@ -15,5 +15,5 @@ def test_a_wheel_is_built_without_node_and_carries_the_extension(tmp_path):
         entry = json.loads(wheel.read(manifest))["jupyterlab"]["_build"]["load"]
     assert "share/jupyter/labextensions" in manifest
     assert manifest.replace("package.json", entry) in names
-    assert {"autograd_magic/static/viewer.js", "autograd_magic/static/loader.js"} <= set(names)
+    assert {f"autograd_magic/static/{x}.js" for x in ("viewer", "loader", "standIn")} <= set(names)
     assert any(name.endswith("jupyter_server_config.d/autograd_magic.json") for name in names)

@@ -12,6 +12,8 @@ from typing import Any
 import nbformat
 from nbclient import NotebookClient
 
+from autograd_magic.nbval_plugin import PROGRESS_MARK
+
 NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -48,7 +50,7 @@ def _tidy(notebook: Any) -> None:
                 continue
             data = output.data
             data.pop(_WIDGET_VIEW, None)  # Without its kernel, it would show as an error.
-            if not data:
+            if not data or PROGRESS_MARK in output.metadata:
                 cell.outputs.remove(output)
             if html := data.get("text/html"):
                 # The viewer's code is most of an output, and one copy serves a whole page.

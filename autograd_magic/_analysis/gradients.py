@@ -56,5 +56,11 @@ def _is_nonfinite(norm: float | None) -> bool:
     return norm is not None and not norm < math.inf
 
 
+def is_on_meta(run: Pass) -> bool:
+    """Then its tensors had sizes and no values."""
+    specs = (spec for each in run.columns.gradients for spec in each or () if spec)
+    return next((spec.device == "meta" for spec in specs), False)
+
+
 def has_nonfinite_norm(run: Pass) -> bool:
     return any(map(_is_nonfinite, run.columns.grad_norm))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from .._analysis.curves import MIN_STEPS, stalled
+from .._analysis.gradients import is_on_meta
 from .._model import TraceData
 from .._model.evidence.history import History
 from .._model.evidence.training import Training
@@ -40,13 +41,15 @@ def _without_alarm(trace: TraceData, history: History, mute: Collection[str]) ->
         advice = "" if history.is_checking else " Trace again with --check, to test the step."
         yield f"The loss did not plainly fall, and no cause was found.{advice}"
     is_short = curve.count < MIN_STEPS
+    is_meta = all(map(is_on_meta, trace.passes))
+    unread = "a light trace" if trace.light else is_meta and "the meta device has no values"
     obstacles = {
         "missing gradients": None,
-        "NaN and Inf": trace.light and "a light trace",
-        "the sizes of gradients": trace.light and "a light trace",
-        "the loss's inputs": trace.light and "a light trace",
+        "NaN and Inf": unread,
+        "the sizes of gradients": unread,
+        "the loss's inputs": unread,
         "the optimizer": not trace.steps and "no update ran",
-        "the course of the loss": "a light trace" if trace.light else is_short and "too few steps",
+        "the course of the loss": unread or (is_short and "too few steps"),
     }
     checked = [subject for subject, obstacle in obstacles.items() if not obstacle]
     yield f"{verdict}. Checked: {joined(checked)}."

@@ -30,7 +30,11 @@ await build({
   globalName: "autogradViewer",
   outfile: `${STATIC}/viewer.js`,
 });
-await build({ ...common, entryPoints: ["src/hosts/loader.ts"], outfile: `${STATIC}/loader.js` });
+await build({
+  ...common,
+  entryPoints: ["src/hosts/loader.ts", "src/hosts/standIn.ts"],
+  outdir: STATIC,
+});
 await build({
   ...common,
   entryPoints: ["src/hosts/lab/index.ts"],

@@ -208,3 +208,10 @@ def test_a_line_that_runs_a_whole_model_is_told_by_its_modules():
     most = trace.memory["cpu"].by_line()[0]
     assert most.modules[0][0].endswith("transformer.h.*.mlp.act")
     assert f" in {most.modules[0][0]}\n" in str(trace)
+
+
+def test_the_meta_device_claims_no_check_of_values():
+    trace = traced(trainer("meta")[2])
+    checked, unchecked = trace.coverage
+    assert "NaN" not in checked and "NaN" in unchecked and "meta" in unchecked
+    assert "no values" in trace.plot.gradients().axes[0].texts[0].get_text()

@@ -3,7 +3,7 @@
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from ..._analysis.gradients import named_leaves
+from ..._analysis.gradients import is_on_meta, named_leaves
 from ..._analysis.order import backward_order
 from ..._model import Node, Pass
 from .. import words
@@ -34,6 +34,8 @@ def draw_gradients(run: Pass, light: bool, ax: Axes | None = None) -> Axes:
     ax = ax or new_axes(9, 4.8)
     if light:
         return show_message(ax, "A light trace does not measure gradients.")
+    if is_on_meta(run):
+        return show_message(ax, "Gradients on the meta device have no values to measure.")
     named = list(named_leaves(run, backward_order(run)).items())[::-1]
     leaves = [run.nodes[index] for _, index in named]
     if not leaves:

@@ -1,3 +1,4 @@
+import { Fragment } from "preact";
 import { useState } from "preact/hooks";
 import { useViewer } from "./context";
 import { capitalised, counted, whole } from "./format";
@@ -14,7 +15,14 @@ export function Header() {
   return (
     <header>
       <div class="headline">
-        <strong>{doc.headline}</strong>
+        <strong>
+          {doc.headline.split(/(?<= ·) /).map((part, at) => (
+            <Fragment key={at}>
+              {at > 0 && " "}
+              <span>{part}</span>
+            </Fragment>
+          ))}
+        </strong>
         {doc.passes.length > 1 && <PassPicker />}
       </div>
       {findings.map((finding, at) => (

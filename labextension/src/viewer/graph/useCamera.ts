@@ -6,6 +6,8 @@ const LEAST_READABLE_SCALE = 0.75;
 const [LEAST_HEIGHT, MOST_HEIGHT] = [340, 720];
 const LARGEST_FIT = 1.3;
 const PADDING = 36;
+const BUTTONS = { width: 120, height: 36 };
+const TALLEST_BOX = 80;
 
 interface Camera {
   x: number;
@@ -17,6 +19,16 @@ interface Camera {
 function nudge(start: number, length: number, room: number): number {
   if (start >= 0 && start + length <= room) return 0;
   return Math.max(PADDING, (room - length) / 2) - start;
+}
+
+/** Whether a box starts in the corner that the zoom buttons cover. A frame's corner is empty. */
+function isUnderButtons(layout: Layout, { x, y, scale }: Camera, room: number): boolean {
+  return [...layout.rects.values()].some(
+    (rect) =>
+      rect.height < TALLEST_BOX &&
+      y + rect.y * scale < BUTTONS.height &&
+      x + (rect.x + rect.width) * scale > room - BUTTONS.width,
+  );
 }
 
 /** Fits the graph while it stays readable, and otherwise keeps `focus` in sight. */
@@ -34,9 +46,9 @@ export function useCamera(layout: Layout, width: number, focus: Rect | undefined
     const dx = nudge(x + focus.x * scale, Math.min(focus.width * scale, width), width);
     return { scale, x: x + dx, y: y + nudge(y + focus.y * scale, focus.height * scale, height) };
   };
-  const home = showing(
-    centred(fitting >= LEAST_READABLE_SCALE ? fitting : Math.min(0.85, byWidth)),
-  );
+  const first = centred(fitting >= LEAST_READABLE_SCALE ? fitting : Math.min(0.85, byWidth));
+  const clearance = isUnderButtons(layout, first, width) ? BUTTONS.height : 0;
+  const home = showing({ ...first, y: first.y + clearance });
 
   // What the user did lasts until the graph or the room for it changes.
   const [moved, setMoved] = useState<{ camera: Camera; layout: Layout; width: number } | null>(
@@ -50,7 +62,7 @@ export function useCamera(layout: Layout, width: number, focus: Rect | undefined
 
   return {
     ...current(moved),
-    height,
+    height: height + clearance,
     fit: () => move(() => centred(fitting)),
     pan: (dx: number, dy: number) => move(({ x, y, scale }) => ({ x: x + dx, y: y + dy, scale })),
     zoom: (factor: number, atX = width / 2, atY = height / 2) =>

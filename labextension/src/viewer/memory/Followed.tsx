@@ -81,7 +81,7 @@ function Alive({ memory, moment, mode }: AliveProps) {
   const origin = ({ blocks: [{ made, location }] }: Holding) => {
     const line = doc.locations[location ?? -1];
     if (made === null) return "before the traced code";
-    return line ? `${line.label}: ${line.text ?? ""}` : "line unknown";
+    return line ? [line.label, line.text].filter(Boolean).join(": ") : "line unknown";
   };
   const kind: Column<Holding> = {
     title: "Kind",

@@ -92,14 +92,11 @@ function TrackShape({ track, scale }: { track: Track; scale: Scale }) {
     inSight(spans).map((block, at) => {
       const { row, pass: position } = block.span;
       const pass = doc.passes[position];
-      const text = labelOf(doc, pass, row);
+      const [label, module] = [labelOf(doc, pass, row), stringAt(doc, pass.nodes.module[row])];
+      const layer = label.startsWith("CheckpointFunction") && module;
+      const text = layer ? layer.split(".").slice(-2).join(".") : label;
       const others = block.count > 1 && `and ${counted(block.count - 1, "more node")}: zoom in`;
-      const tip = [
-        text,
-        stringAt(doc, pass.nodes.module[row]),
-        duration(pass.nodes.host[row]),
-        others,
-      ];
+      const tip = [label, module, duration(pass.nodes.host[row]), others];
       const mark = classes({
         node: true,
         nested: track.depth > 0,

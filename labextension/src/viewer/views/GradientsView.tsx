@@ -25,6 +25,8 @@ export function GradientsView() {
     return (
       <p class="empty">A light trace does not measure gradients. Trace again without --light.</p>
     );
+  if (doc.specs.some(({ device }) => device === "meta") && pass.nodes.norm.every((x) => x === null))
+    return <p class="empty">Gradients on the meta device have no values to measure.</p>;
   const isBare = pass.order.length === 0;
   const Body = {
     "By layer": isBare ? NoGraph : ByLayer,

@@ -16,12 +16,15 @@ export function SourceView() {
   const onDevice = doc.lines.some(({ device }) => device !== null);
   const chosen = new Set([...selected].map((row) => pass.nodes.location[row]));
   if (state.selection?.kind === "line") chosen.add(state.selection.id);
+  const files = doc.files
+    .map((file, id) => ({ file, lines: listing(doc, id) }))
+    .filter(({ lines }) => lines.length > 0);
   const unplaced = doc.lines.find(({ key }) => key === null);
 
   return (
     <div class="view">
       <table class="source">
-        {doc.files.map((file, id) => (
+        {files.map(({ file, lines }, id) => (
           <tbody key={id}>
             <tr class="file">
               <th colSpan={2}>
@@ -32,7 +35,7 @@ export function SourceView() {
               <th class="numeric">Saved</th>
               <th class="numeric narrow">Nodes</th>
             </tr>
-            {listing(doc, id).map(({ number, code, location, total, notes, afterGap }) => (
+            {lines.map(({ number, code, location, total, notes, afterGap }) => (
               <Fragment key={number}>
                 <tr
                   class={afterGap ? "after-gap" : undefined}
@@ -58,7 +61,9 @@ export function SourceView() {
                     )}
                   </td>
                   <td class="code">
-                    <Highlighted code={code} />
+                    <div style={`--hang:${code.search(/\S|$/) + 2}ch`}>
+                      <Highlighted code={code} />
+                    </div>
                   </td>
                   <td class="numeric">
                     {total && (
