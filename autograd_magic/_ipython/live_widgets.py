@@ -67,8 +67,8 @@ class _ProgressBar:
 
     def close(self) -> None:
         if self._handle is not None:
-            # An output with nothing at all makes nbconvert warn.
-            self._handle.update({"text/plain": ""}, **_OF_PROGRESS)
+            # An output with nothing at all makes nbconvert warn, and myst-nb draws a box for text.
+            self._handle.update({"text/html": "", "text/plain": ""}, **_OF_PROGRESS)
             _close_all(*self._box.children, self._box, self._findings, self._whole)
 
 

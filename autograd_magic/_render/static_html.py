@@ -44,7 +44,8 @@ def static_html(
         from .plots.memory import draw_levels
 
         parts.append(_picture(lambda: draw_levels(trace), "Memory over time, by category"))
-        parts += (_paragraph(line.strip()) for line in memory_lines(trace, _MAX_HOLDINGS))
+        listed = escape("\n".join(memory_lines(trace, _MAX_HOLDINGS)))
+        parts.append(f'<pre style="white-space:pre-wrap">{listed}</pre>')
     if run is not None:
         parts += _pictures(trace, foldings, run, view)
     elif trace.passes:

@@ -100,7 +100,8 @@ def test_progress_and_a_pending_stop_name_the_node(kernel):
     assert result.error == "KeyboardInterrupt"
     assert "waiting for node `DuringBackward`" in result.stderr and "--isolate" in result.stderr
     assert WIDGET_VIEW in result.displays[0] and "text/plain" not in result.displays[0]
-    assert [x["data"] for x in result.contents("update_display_data")] == [{"text/plain": ""}]
+    (emptied,) = result.contents("update_display_data")
+    assert set(emptied["data"].values()) == {""}
     assert kernel.eval("widgets == set(ipywidgets.Widget.widgets)")
 
 
