@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 import torch
 
@@ -101,3 +102,8 @@ def test_gradient_labels_keep_the_parts_that_differ():
     trace = models.traced(lambda: bert(torch.ones(1, 3).long())[1].sum().backward())
     labels = [x.get_text() for x in trace.plot.gradients().axes[0].get_xticklabels()]
     assert len(set(labels)) == len(labels) and all(x.endswith(("weight", "bias")) for x in labels)
+
+
+def test_each_skip_of_a_pictured_unet_has_its_own_colour():
+    arrows = [x for x in models.unet().plot.graph().axes[0].patches if hasattr(x, "get_arrowstyle")]
+    assert sorted(Counter(x.get_edgecolor() for x in arrows).values())[:-1] == [1] * 4

@@ -13,6 +13,7 @@ from .._model.sketches import (
     relative_error,
 )
 from .ops import Op
+from .origins import Flow
 from .results import Difference, Kind
 
 _DRAWS = ("rand", "normal", "uniform", "bernoulli", "multinomial", "dropout")
@@ -107,6 +108,22 @@ def of_forward(op: Op, tolerance: float) -> Difference:
     is_comparable = a is not None and b is not None and a.size == b.size
     pair = (a.value, b.value) if a and b and is_comparable else (op.value, other.value)
     return measured("forward", a, b, pair)
+
+
+def of_loss(a: Op, b: Op, values: Flow) -> Difference | None:
+    """For losses that disagree, although all that both sides have agrees."""
+    if a.partner is b or not (a.value and b.value) or values.agree(a.value, b.value):
+        return None
+    pair = a.value, b.value
+    if a.partner and a.partner.value:
+        return measured("forward", None, _first_after(a.partner, b), pair)
+    if b.partner and b.partner.value:
+        return measured("forward", _first_after(b.partner, a), None, pair)
+    return measured("forward", a, b, pair)
+
+
+def _first_after(op: Op, root: Op) -> Op:
+    return min((x for x in op.users if not x.is_silent), key=lambda x: x.order, default=root)
 
 
 def _senders(op: Op) -> Iterator[tuple[Op, Op]]:

@@ -36,6 +36,8 @@ class Op:
     """The nodes that have the sketches of its operands without gradients."""
     grad_norm: float | None = None
     """Only of a leaf."""
+    is_scratch: bool = False
+    """A leaf whose gradient nobody wants, as when it is asked for only to suit a checkpoint."""
     order: int = 0
     partner: "Op | None" = None
 
@@ -81,6 +83,8 @@ class _Builder:
         sketches = run.columns.sketches[index] or _NO_SKETCHES
         inner = self._nested.get((run, index)) if name == _CHECKPOINT else None
         if inner is not None and (results := self.add(inner, inputs)):
+            for each in inputs:
+                each.is_scratch |= each.is_leaf and each.node.module is None
             return {
                 x: self._nearest(results, _at(sketches.get("value"), x), at)
                 for at, x in enumerate(slots)
@@ -115,6 +119,7 @@ class _Builder:
     def _leaf(self, op: Op, outer: Sequence[Op]) -> Op:
         """A weight that several passes reach is one op. A checkpoint's copy is its original."""
         name, module, op.grad_norm = op.node.parameter, op.node.module, op.node.grad_norm
+        op.is_scratch = name is None and "made_by" in (op.node.sketches or {})
         if module is None and (alike := [x for x in outer if x.size == op.size]):
             original = self._nearest(alike, op.value, 0)
             if not (op.value and original.value) or op.value == original.value:

@@ -13,6 +13,7 @@ _HEALED = 20
 """An error that later shrinks by this factor came from another way to the same result."""
 _RESIDUE = 0.03
 """Of the tolerance. A sum that is this small beside its terms is nothing but their rounding."""
+_OF_LONG_SUMS = 10
 _CANNOT_CANCEL = ("Mul", "Div", "Pow", "Exp")
 _KINKED = re.compile(
     r"(?i:relu)|Elu$|Threshold|^Hard|Abs$|Clamp|(Max|Min|Amax|Amin)(imum)?$|MaxPool|Median|Topk|Sort"
@@ -25,6 +26,13 @@ def _loud_users(op: Op) -> list[Op]:
     for each in users:
         users += each.users if each.is_silent else ()
     return [x for x in users if not x.is_silent]
+
+
+def _has_the_same_users(op: Op) -> bool:
+    """On both sides, and all torch's own. Then no other code makes its gradient, but for a hook."""
+    ours, theirs = _loud_users(op), _loud_users(op.partner) if op.partner else []
+    is_alike = sorted(x.kind for x in ours) == sorted(x.kind for x in theirs)
+    return is_alike and not any(x.sent for x in (*ours, *theirs))
 
 
 class Flow:
@@ -79,18 +87,15 @@ class Flow:
 
     def _kink_behind(self, op: Op, error: float) -> Op | None:
         """One that explains that error of a gradient, if no other code can have."""
-        if self._of_values is None or op.partner is None:
-            return None
-        users, theirs = _loud_users(op), _loud_users(op.partner)
-        is_alike = sorted(x.kind for x in users) == sorted(x.kind for x in theirs)
-        if not is_alike or any(x.sent for x in (*users, *theirs)):
+        if self._of_values is None or not _has_the_same_users(op):
             return None
         apart = self._of_values.errors.get(op, 0.0)
         is_explained = error <= self._tolerance.behind_kink(apart, op.size or 0)
-        return next((x for x in users if _KINKED.search(x.kind)), None) if is_explained else None
+        kinks = (x for x in _loud_users(op) if _KINKED.search(x.kind))
+        return next(kinks, None) if is_explained else None
 
     def _is_residue(self, op: Op, own: Sketch, other: Sketch) -> bool:
-        """As the gradient of a key's bias is, which is zero in exact arithmetic."""
+        """As the gradient of a bias before a batch norm is, which is zero in exact arithmetic."""
         earlier = list(self.before(op))
         for each in earlier:
             earlier += self.before(each) if each.is_silent else ()
@@ -98,9 +103,18 @@ class Flow:
         if all(x.kind in _CANNOT_CANCEL for x in makers):
             return False
         terms = [length(x) for x in map(self.sketch, earlier) if x]
-        return max(length(own), length(other)) <= _RESIDUE * self._tolerance.least * max(
-            terms, default=0
-        )
+        rounding = _RESIDUE * self._tolerance.least * max(terms, default=0)
+        if not self._is_forward and _has_the_same_users(op):
+            count = max(x.size or 0 for x in makers) / (op.size or 1)
+            # Each value is a sum of that many, whose errors may all have one sign.
+            if count > 1 and math.dist(own, other) <= _OF_LONG_SUMS * math.sqrt(count) * rounding:
+                return True
+        return max(length(own), length(other)) <= rounding
+
+    def agree(self, own: Sketch, other: Sketch) -> bool:
+        """To within what rounding has made of any two sketches so far."""
+        fair = (error for op, error in self.errors.items() if op not in self.disagreeing)
+        return relative_error(own, other) <= self._tolerance.allowed(max(fair, default=0.0))
 
     def lasting_origins(self) -> list[Op]:
         """Without those whose error is gone again on every path, before any sum could hide it."""

@@ -83,6 +83,8 @@ def _compare_values(
         blamed = [blame.of_forward(op, tolerance.allowed(0)) for op in origins[:_MOST_LISTED]]
         causes = [x for x in blamed[:1] if x.kind in CAUSES]
         found.differences += causes or dict.fromkeys(x for x in blamed if x.kind not in CAUSES)
+    elif has_effect and (of_loss := blame.of_loss(first_roots[0], second_roots[0], values)):
+        found.differences.append(of_loss)
     elif has_effect:
         origins = gradients.lasting_origins()[:_MOST_LISTED]
         missing = [blame.of_missing_gradient(*each) for each in lone[:1]]
@@ -114,11 +116,7 @@ def _are_rearranged(lone: list[tuple[Op, bool]], tolerance: Tolerance) -> bool:
 
 
 def _is_lone_leaf(op: Op) -> bool:
-    if not op.is_leaf or op.partner is not None:
-        return False
-    # Such as what is made to need a gradient only so that a checkpoint gets one.
-    is_scratch = op.node.parameter is None and "made_by" in (op.node.sketches or {})
-    return not is_scratch
+    return op.is_leaf and op.partner is None and not op.is_scratch
 
 
 def _of_structure(

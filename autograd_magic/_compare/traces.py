@@ -110,7 +110,8 @@ def _compare_the_rest(
             f"its gradient by {error:.1g}. Give a tolerance to count that as a difference."
         )
     steps = (x.number for x in a.steps if (x.pass_number or 0) >= passes.a.number)
-    parted = [] if passes.is_same or len(pairs) < 2 else [next(steps, passes.a.number)]
+    is_loop = sum(x.kind == "backward" for x, _ in pairs) > 1 or len(a.steps) > 1
+    parted = [] if passes.is_same or not is_loop else [next(steps, passes.a.number)]
     theirs = {step.number: step for step in b.steps}
     for step in a.steps:
         if (other := theirs.get(step.number)) and (what := _step_change(step, other, loose)):

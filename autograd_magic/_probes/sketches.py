@@ -15,6 +15,7 @@ from .._model.sketches import SCALER, WEIGHTS, as_text
 from .._torch.calls import Call
 from .._torch.creation import sequence_number_of
 from .._torch.device_time import is_capturing_graph
+from .._torch.gradients import updates_running_statistics
 from .._torch.graph import RawNode
 from .._torch.live_pass import Gradients, PassWatcher
 from .._torch.op_kinds import Op
@@ -98,8 +99,11 @@ class Sketches(Probe):
                 operand = revive(tag)
                 if operand is None or operand is result or not is_readable(operand):
                     continue
+                is_statistic = op.key == "batch_norm" and operand.dim() == 1 and not tag.leaf
+                if is_statistic and result.grad_fn and updates_running_statistics(result.grad_fn):
+                    continue  # It writes to its running statistics, and does not use them.
                 if not operand.requires_grad and len(entry.get("given", ())) < _MOST_GIVEN:
-                    self._note_given(entry, tag, operand)
+                    self._note_given(entry, tag, operand, is_statistic)
                 elif not tag.leaf and self._is_of_unseen_op(tag, operand):
                     self._note_value(operand)
             if any(word in op.key for word in _MAY_DRAW):
@@ -128,7 +132,7 @@ class Sketches(Probe):
         """As the result of a custom Function is, or of compiled code."""
         return not tag.op or bool(tag.taint and tag.taint.cuts)
 
-    def _note_given(self, entry: OfNode, tag: Tag, operand: Tensor) -> None:
+    def _note_given(self, entry: OfNode, tag: Tag, operand: Tensor, is_weight: bool) -> None:
         key = tag.order, version(operand)
         for name in ("given", "given_by", "given_at"):
             entry.setdefault(name, [])
@@ -137,7 +141,7 @@ class Sketches(Probe):
             self._given[key] = entry["given"][-1:]
         else:
             entry["given"] += self._given[key]
-        is_weight = tag.leaf is not None and tag.leaf.evidence.is_parameter
+        is_weight |= tag.leaf is not None and tag.leaf.evidence.is_parameter
         at = tag.site.location
         entry["given_by"].append(WEIGHTS if is_weight else tag.op)
         entry["given_at"].append((f"{at}: {at.text}" if at.text else str(at)) if at else None)

@@ -344,3 +344,57 @@ def test_weights_that_are_split_and_transposed(is_cut):
     a = traced(lambda: attend(*joined(X).chunk(3, -1)))
     found = am.compare(a, traced(lambda: attend(*(X @ x for x in parts))))
     assert found.same != is_cut and not found.first_forward, found
+
+
+def convolutional():
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.GELU(), nn.Conv2d(16, 8, 3)
+    return nn.Sequential(*layers, nn.BatchNorm2d(8), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+IMAGES = torch.randn(16, 3, 32, 32, generator=torch.Generator().manual_seed(1))
+
+
+def classified(model, images=IMAGES, **options):
+    return traced(
+        lambda: F.cross_entropy(model(images), torch.arange(16) % 8, **options).backward()
+    )
+
+
+@pytest.mark.parametrize(
+    "change", [{"memory_format": torch.channels_last}, {"dtype": torch.double}]
+)
+def test_a_bias_before_a_batch_norm_has_only_noise(change):
+    other = classified(convolutional().to(**change), IMAGES.to(**change))
+    found = am.compare(classified(convolutional()), other)
+    assert found.same, found
+
+
+def test_running_statistics_count_only_where_they_are_used():
+    model = convolutional()
+    a = classified(model)
+    model[4].eps = 0.1
+    assert am.compare(a, classified(model)).first_forward.b.module.endswith(".4")
+    found = am.compare(classified(model.eval()), classified(convolutional().eval()))
+    assert [x.kind for x in found.differences] == ["weights"]
+
+
+def test_a_change_in_or_after_the_loss_is_one_of_the_forward_pass(net):
+    model = convolutional()
+    found = am.compare(classified(model), classified(model, label_smoothing=0.1))
+    assert found.first_forward and not found.first_gradient, found
+
+    def step(finish):
+        loss = net(X).square().mean()
+        final = finish(loss)
+        final.backward()
+
+    a, b = traced(lambda: step(lambda x: x)), traced(lambda: step(torch.sqrt))
+    for first in am.compare(a, b).first_forward.b, am.compare(b, a).first_forward.a:
+        assert text_of(first).startswith("final")
+
+
+def test_an_input_that_needs_a_gradient_only_for_a_checkpoint(net):
+    x = X.clone().requires_grad_()
+    b = traced(lambda: checkpoint(net, x, use_reentrant=True).sum().backward())
+    assert am.compare(traced(lambda: net(X).sum().backward()), b).same

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from matplotlib.path import Path
@@ -40,14 +40,20 @@ def _lanes(gaps: dict[int, Hashable], room: float) -> dict[int, float]:
     }
 
 
-def _is_long(start: Spot, end: Spot) -> bool:
-    is_far_below = start.heading == end.heading and end.y - start.y > 2.2 * ROW
-    return is_far_below or abs(start.gap_after - end.gap_before) > 0.02
+def _is_long(start: Spot, end: Spot, turns: Collection[float]) -> bool:
+    """`turns` has the two outermost gaps, where one band leads on to the next."""
+    if abs(start.gap_after - end.gap_before) > 0.02:
+        return True
+    if start.heading != end.heading:
+        return start.gap_after not in turns
+    return end.y - start.y > 2.2 * ROW
 
 
 def routes(ends: Sequence[tuple[Spot, Spot]]) -> list[tuple[Path, bool]]:
     """Each with whether it is long, and so passes other boxes."""
-    long = {at: (a, b) for at, (a, b) in enumerate(ends) if _is_long(a, b)}
+    gaps = sorted(start.gap_after for start, _ in ends)
+    outermost = gaps[:1] + gaps[-1:]
+    long = {at: (a, b) for at, (a, b) in enumerate(ends) if _is_long(a, b, outermost)}
     down = _lanes({at: a.gap_after for at, (a, _) in long.items()}, 0.24)
     across = _lanes({at: b.y for at, (_, b) in long.items()}, 0.22)
     landings = _lanes({at: b for at, (_, b) in long.items()}, WIDTH / 2)

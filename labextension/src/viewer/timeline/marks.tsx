@@ -20,11 +20,14 @@ interface BarProps {
   text: string;
   tip: string;
   mark: string;
+  /** Where another bar begins to cover it. */
+  coveredAt?: number;
   pick?(): void;
 }
 
-function Bar({ block: { left, right }, y, height, text, tip, mark, pick }: BarProps) {
+function Bar({ block: { left, right }, y, height, text, tip, mark, coveredAt, pick }: BarProps) {
   const width = right - left;
+  const room = Math.min(right, coveredAt ?? right) - left;
   return (
     <g class={`span ${mark}`} role="button" onClick={pick}>
       <title>{tip}</title>
@@ -35,9 +38,9 @@ function Bar({ block: { left, right }, y, height, text, tip, mark, pick }: BarPr
         height={height}
         rx={width > 8 ? 2 : 0}
       />
-      {width > 34 && height > 12 && (
+      {room > 34 && height > 12 && (
         <text x={left + 4} y={y + height / 2 + 3.5}>
-          {clip(text, Math.floor((width - 8) / 6))}
+          {clip(text, Math.floor((room - 8) / 6))}
         </text>
       )}
     </g>
@@ -58,7 +61,7 @@ export function LaneShape({ lane, scale }: { lane: Lane; scale: Scale }) {
       <text class="detail" x={4} y={lane.y + 36}>
         {clip(role, 30)}
       </text>
-      {blocks(outermostFirst, scale.toX, LABEL_WIDTH, scale.right).map((block, at) => {
+      {blocks(outermostFirst, scale.toX, LABEL_WIDTH, scale.right).map((block, at, all) => {
         const { kind, label, start, end } = block.span;
         return (
           <Bar
@@ -67,6 +70,7 @@ export function LaneShape({ lane, scale }: { lane: Lane; scale: Scale }) {
             y={lane.y + 7}
             height={PHASE_HEIGHT}
             mark={kind}
+            coveredAt={all[at + 1]?.left}
             text={label ?? kind}
             tip={`${label ?? kind}: ${duration(end - start)}`}
           />

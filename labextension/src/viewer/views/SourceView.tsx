@@ -8,6 +8,8 @@ import { largestOf } from "../rows";
 import { Highlighted } from "./Highlighted";
 import { listing } from "./listing";
 
+const indentOf = (code: string) => code.search(/\S|$/);
+
 export function SourceView() {
   const { doc, pass, state, store, selected, jump } = useViewer();
   const most = (key: "host" | "device" | "saved") =>
@@ -61,8 +63,9 @@ export function SourceView() {
                     )}
                   </td>
                   <td class="code">
-                    <div style={`--hang:${code.search(/\S|$/) + 2}ch`}>
-                      <Highlighted code={code} />
+                    <div style={`--hang:${indentOf(code) + 2}ch`}>
+                      <span class="indent">{code.slice(0, indentOf(code))}</span>
+                      <Highlighted code={code.slice(indentOf(code))} />
                     </div>
                   </td>
                   <td class="numeric">
