@@ -111,6 +111,15 @@ class Flow:
                 return True
         return max(length(own), length(other)) <= rounding
 
+    def forget_idle_weights(self) -> None:
+        """Those that change no result. Adam makes full steps of the noise in a key's bias."""
+
+        def is_idle(leaf: Op) -> bool:
+            users = _loud_users(leaf)
+            return not any(x in self.disagreeing or x not in self.errors for x in users)
+
+        self.origins = [op for op in self.origins if not (op.is_leaf and is_idle(op))]
+
     def agree(self, own: Sketch, other: Sketch) -> bool:
         """To within what rounding has made of any two sketches so far."""
         fair = (error for op, error in self.errors.items() if op not in self.disagreeing)

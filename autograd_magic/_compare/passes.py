@@ -21,7 +21,9 @@ _MOST_LISTED = 100
 """Of each kind."""
 
 
-def compare_passes(a: Pass, b: Pass, nested: Nested, given: float | None) -> PassComparison:
+def compare_passes(
+    a: Pass, b: Pass, nested: Nested, given: float | None, is_later: bool = False
+) -> PassComparison:
     (first, first_roots), (second, second_roots) = ops_of(a, nested), ops_of(b, nested)
     has_values = all(any(op.value for op in ops) for ops in (first, second))
     for op in () if has_values else (*first, *second):
@@ -33,7 +35,7 @@ def compare_passes(a: Pass, b: Pass, nested: Nested, given: float | None) -> Pas
     shared = sum(x.size == y.size for x, y in pairs)
     found.is_related = shared >= _LEAST_SHARED * min(_loud(first), _loud(second))
     if found.is_related and has_values:
-        _compare_values(found, first, second, first_roots, second_roots, tolerance)
+        _compare_values(found, first, second, first_roots, second_roots, tolerance, is_later)
     if not any(x.kind in CAUSES for x in found.differences):
         found.differences += _of_structure(first, second, pairs)
     modules = ((y.node.module, x.node.module) for x, y in pairs)
@@ -52,11 +54,14 @@ def _compare_values(
     first_roots: list[Op],
     second_roots: list[Op],
     tolerance: Tolerance,
+    is_later: bool,
 ) -> None:
     for a, b in zip(first_roots, second_roots, strict=False):
         if a.partner is None and b.partner is None:  # Two losses are to agree, however made.
             a.partner, b.partner = b, a
     values = Flow(first, tolerance)
+    if is_later and not tolerance.is_given:
+        values.forget_idle_weights()
     gradients = Flow(first, tolerance.of_gradients(), values)
     found.crossings = [(op.node, error) for op, error in gradients.crossings]
     found.points = [

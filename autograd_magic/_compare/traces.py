@@ -13,6 +13,8 @@ from .results import PassComparison
 
 _OF_NORMS = 30
 """Times the tolerance, for the few numbers that are known without sketches."""
+_CLIPPED = 0.05
+"""Smaller changes of a gradient's norm are left to the sketches, which know of kinks."""
 
 
 class ModuleChange(NamedTuple):
@@ -64,7 +66,7 @@ def compare_traces(a: TraceData, b: TraceData, tolerance: float | None) -> Trace
     for pair in pairs[1:] if first.is_same else ():
         if has_nested.isdisjoint(pair) and _is_identical(*pair):
             continue
-        if not (later := compare_passes(*pair, nested, tolerance)).is_same:
+        if not (later := compare_passes(*pair, nested, tolerance, is_later=True)).is_same:
             found.passes = later
             break
     found.is_same = found.passes.is_same
@@ -134,13 +136,14 @@ def _has_values(trace: TraceData) -> bool:
 
 
 def _step_change(a: Step, b: Step, tolerance: float) -> str | None:
-    for name, words in (
-        ("lr", "learning rate"),
-        ("loss", "loss"),
-        ("update_ratio", "update's size"),
+    for name, words, allowed in (
+        ("lr", "learning rate", 1e-6),
+        ("loss", "loss", tolerance),
+        ("grad_norm", "norm of the gradient that the optimizer got", max(tolerance, _CLIPPED)),
+        ("update_ratio", "update's size", tolerance),
     ):
         first, second = getattr(a, name), getattr(b, name)
-        if _differ(first, second, 1e-6 if name == "lr" else tolerance):
+        if _differ(first, second, allowed):
             return f"the {words} is {first:.4g} in a and {second:.4g} in b"
     return None
 

@@ -398,3 +398,33 @@ def test_an_input_that_needs_a_gradient_only_for_a_checkpoint(net):
     x = X.clone().requires_grad_()
     b = traced(lambda: checkpoint(net, x, use_reentrant=True).sum().backward())
     assert am.compare(traced(lambda: net(X).sum().backward()), b).same
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bert"])
+def test_adam_on_the_noise_in_a_keys_bias_does_not_part_two_loops(family):
+    def train(attention, step):
+        model, loss = transformer(family, attention)
+        optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+        for _ in range(4):
+            optimizer.zero_grad()
+            step(loss)
+            optimizer.step()
+
+    a = traced(lambda: train("eager", lambda loss: loss().backward()))
+    for other in ("sdpa", lambda loss: loss().backward()), ("eager", under_autocast):
+        found = am.compare(a, traced(lambda other=other: train(*other)))
+        assert found.same, found
+
+
+def test_clipping_parts_two_loops_at_once_even_under_adam(net):
+    def train(limit):
+        model = copy.deepcopy(net)
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(X).square().sum().backward()
+            nn.utils.clip_grad_norm_(model.parameters(), limit)
+            optimizer.step()
+
+    found = am.compare(traced(lambda: train(1e6)), traced(lambda: train(0.1)))
+    assert found.step == 1 and "that the optimizer got" in str(found), found
