@@ -18,7 +18,8 @@ def compiled():
 
 
 def is_compiled(function):
-    return function(torch.ones(2, requires_grad=True)).grad_fn.name() == "CompiledFunctionBackward"
+    result = function(torch.ones(2, requires_grad=True))  # An older torch's node needs it alive.
+    return result.grad_fn.name() == "CompiledFunctionBackward"
 
 
 def test_a_nan_inside_gets_its_line(compiled):

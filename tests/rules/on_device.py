@@ -18,7 +18,7 @@ _BOUND_TO_THE_CPU = {
     "shared-grad-race_shared-trunk": "its threads make their data on the CPU",
     "given/leaky_blocks": "it reads memory that was never written",
 }
-_NEEDS_THE_CPU = re.compile("numpy|on the same device|'(sim|SparseCPU)' backend")
+_NEEDS_THE_CPU = re.compile("numpy|on the same device|'(sim|SparseCPU)' backend|python storage")
 
 
 @cache

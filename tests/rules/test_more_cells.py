@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from autograd_magic._rules import KINDS
+from autograd_magic._torch.saved import CAN_READ_SAVED
 from tests.rules.cells import CELLS
 from tests.rules.running import check, run
 from tests.support.capabilities import SHOWS_BACKWARD_CALLS
@@ -13,6 +14,12 @@ from tests.support.oracles import bits
 
 FAULTY = [cell for cell in CELLS if cell.kinds]
 HEALTHY = [cell for cell in CELLS if not cell.kinds]
+SHOWN_BY_SAVED_TENSORS = {
+    "target-range_scaled-tanh",
+    "input-scale_integer-division",
+    "vanishing-grad_state-after-padding",
+    "vanishing-grad_cold-attention",
+}
 
 
 def cells(chosen):
@@ -38,6 +45,8 @@ def tensors(outcome):
 def test_a_fault_is_one_finding_health_is_none_and_no_bit_changes(cell):
     if cell.name == "non-scalar-backward_reduced-over-one-axis" and not SHOWS_BACKWARD_CALLS:
         pytest.skip("this torch hides torch.autograd.backward from modes")
+    if cell.name in SHOWN_BY_SAVED_TENSORS and not CAN_READ_SAVED:
+        pytest.skip("torch hides saved tensors")
     outcome = check(cell)
     assert len(outcome.alarms) == (bool(cell.kinds) and not cell.is_note)
     is_repeatable = "thread" not in (cell.before + cell.source).lower()

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import autograd_magic as am
+from tests.support.capabilities import unexpected
 from tests.support.oracles import named, traced
 
 MODELS = """
@@ -106,4 +107,4 @@ def test_torchs_own_layers_can_be_included():
     layer = torch.nn.TransformerEncoderLayer(4, 2, 8)
     trace = traced(lambda: layer(torch.ones(3, 2, 4)).exp().sum().backward(), include=["torch.nn"])
     assert any(file.endswith("transformer.py") for file in trace.sources)
-    assert trace.notices == []
+    assert unexpected(trace.notices) == []

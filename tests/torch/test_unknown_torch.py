@@ -68,6 +68,7 @@ class Without(types.ModuleType):
     '''Hides a name from us alone, as if torch's own code had moved on to another.'''
 
     def __init__(self, owner, path):
+        super().__init__('torch')
         vars(self).update(_owner_=owner, _path_=path)
 
     def __getattr__(self, name):
