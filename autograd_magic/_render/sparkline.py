@@ -25,5 +25,5 @@ def sparkline(losses: Sequence[float | None]) -> str:
     return (
         f'<svg width="{_WIDTH}" height="{_HEIGHT}" role="img" aria-label="The loss so far" '
         f'style="vertical-align:middle" stroke-width="1.5"><polyline points="{points}" fill="none" '
-        f'stroke="#0072b2"/>{bars}</svg> loss {known[-1][1]:.4g} '
+        f'stroke="#0072b2"/>{bars}</svg> loss {known[-1][1]:.4g} · '
     )
