@@ -99,9 +99,9 @@ def test_progress_and_a_pending_stop_name_the_node(kernel):
     )
     assert result.error == "KeyboardInterrupt"
     assert "waiting for node `DuringBackward`" in result.stderr and "--isolate" in result.stderr
-    assert WIDGET_VIEW in result.displays[0] and "text/plain" not in result.displays[0]
+    assert list(result.displays[0]) == [WIDGET_VIEW, "application/vnd.autograd-magic.live+json"]
     (emptied,) = result.contents("update_display_data")
-    assert set(emptied["data"].values()) == {""}
+    assert emptied["data"] == {"text/html": "", "text/plain": ""}
     assert kernel.eval("widgets == set(ipywidgets.Widget.widgets)")
 
 

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import torch
+
 from tests.rules.running import faulty, healthy
 
 raising = partial(faulty, raises="RuntimeError")
@@ -496,3 +498,21 @@ CELLS = [
     """,
     ),
 ]
+
+if torch.__version__ < "2.14":  # By 2.16 this second derivative exists.
+    CELLS.append(
+        derivative(
+            "penalty-through-a-distance",
+            """
+        x = torch.randn(4, 8, requires_grad=True)
+        score = torch.cdist(x, torch.randn(3, 8), p=1)  # culprit
+        (slope,) = torch.autograd.grad(score.square().sum(), x, create_graph=True)
+        slope.square().sum().backward()
+    """,
+            raises="NotImplementedError",
+            fix=(
+                "torch.cdist(x, torch.randn(3, 8), p=1)",
+                "(x[:, None] - torch.randn(3, 8)).norm(dim=-1)",
+            ),
+        )
+    )
