@@ -27,6 +27,8 @@ class _Open:
     """How many there had been when it began."""
     passes: Counter[Location | None] = field(default_factory=Counter)
     parts: dict[Loss, list[MicroBatch]] = field(default_factory=dict)
+    callers: set[int] = field(default_factory=set)
+    """The passes of several threads are no one loop's micro-batches."""
     optimizer: str | None = None
     was_rescaled: bool = False
 
@@ -61,7 +63,9 @@ class Accumulation(Probe):
 
     def pass_ended(self, opened: OpenPass) -> None:
         if opened.ends_iteration:
-            self._open.passes[opened.run.location] += 1
+            window = self._open
+            window.callers.add(opened.run.thread.native_id)
+            window.passes[opened.run.location] += 1
 
     def last_look(self, frame: FrameType) -> None:
         self._close_if_updated()
@@ -94,7 +98,7 @@ class Accumulation(Probe):
         if window.updates == self._gradients.updates:
             return
         self._open = _Open(self._gradients.updates)
-        for loss, parts in window.parts.items():
+        for loss, parts in window.parts.items() if len(window.callers) == 1 else ():
             if len(parts) == window.passes[loss.backward_at] > 1 and not loss.is_repeated:
                 kept = self._context.history.of(Accumulations).windows.setdefault(loss, [])
                 if len(kept) < _MOST_WINDOWS:

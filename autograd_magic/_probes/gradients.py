@@ -41,6 +41,8 @@ class Gradient:
     """The pass that added to it after an update had used it."""
     inherited: bool = False
     """From before the recording."""
+    was_absent: bool = False
+    """As some pass began. What it has now may be from that pass, which may still be running."""
     zeroed_at: Location | None = None
     last_update: tuple[ThreadState, Location | None] | None = None
 
@@ -92,8 +94,8 @@ class Gradients(Probe):
         for index, state in opened.leaves.items() if live.call.accumulates else ():
             known, gradient = self.of[state], live.graph.leaves[index].grad
             if gradient is None:
-                known.inherited = False
-            elif not (state.evidence.got_gradient or known.was_read):
+                known.inherited, known.was_absent = False, True
+            elif not (state.evidence.got_gradient or known.was_read or known.was_absent):
                 known.inherited = True
             if known.used_by_step is None:
                 continue

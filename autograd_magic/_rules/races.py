@@ -10,7 +10,7 @@ from .wording import Draft, line, listed
 KIND = declare(
     "shared-grad-race",
     Rank.THREADS,
-    dict.fromkeys(["stale-grad", "no-grad-param", "inplace-modified"], anywhere),
+    dict.fromkeys(["stale-grad", "no-grad-param", "inplace-modified", "double-step"], anywhere),
 )
 
 _OBJECTS = {"accumulates into": "them", "clears": "their gradients", "updates": "them"}
