@@ -5,7 +5,7 @@ from typing import Any
 from anywidget import AnyWidget
 from traitlets import Dict, Enum, Int, TraitError, observe, validate
 
-from ._analysis.foldings import Foldings, main_pass
+from ._analysis.foldings import main_pass
 from ._model import Node, TraceData
 from ._render.boxes import pass_at
 from ._render.output import (
@@ -40,18 +40,17 @@ class Explorer(AnyWidget):
         if view is not None and view not in VIEWS:
             raise ValueError(f"There is no view {view!r}. The views are {', '.join(VIEWS)}.")
         self._trace, self._documents = trace, Documents(trace)
+        shown = self._documents.trace
+        run = main_pass(shown) if shown.passes else None
         super().__init__(
             _payload=payload(self._documents, view, _MAX_LIVE_BYTES),
             view=view or first_view(trace),
-            pass_index=trace.passes.index(main_pass(trace)) if trace.passes else 0,
+            pass_index=shown.passes.index(run) if run else 0,
         )
-        if trace.passes:
-            run = main_pass(trace)
-            finding = Foldings(trace).finding_in(run)
-            is_its_own = finding is not None and finding.pass_number == run.number
-            origin = finding.node if finding and is_its_own else None
-            is_there = origin is not None and 0 <= origin < len(run.nodes)
-            self.selected = origin if run.stopped_at is None and is_there else run.stopped_at
+        if run is not None:
+            origin = self._documents.foldings.origin_in(run)
+            is_its_own = origin is not None and origin < len(run.nodes)
+            self.selected = origin if run.stopped_at is None and is_its_own else run.stopped_at
 
     @property
     def node(self) -> Node | None:
@@ -99,10 +98,11 @@ class Explorer(AnyWidget):
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """With pictures, for the front ends and converters that show no widgets."""
         data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        saved = payload(self._documents, self.view, MAX_PAYLOAD_BYTES)
         plain: dict[str, Any] = {
             "text/html": fallback_html(self._documents, self.view),
             "text/plain": repr(self),
         }
-        plain |= {LIVE_TYPE: {}, MIME_TYPE: saved} if data else {}
+        if data:
+            saved = payload(self._documents, self.view, MAX_PAYLOAD_BYTES)
+            plain |= {LIVE_TYPE: {}, MIME_TYPE: saved}
         return {**data, **plain}, {**metadata, OUTPUT_MARK: {}}

@@ -52,7 +52,10 @@ class Foldings:
         alarms = (x for x in self._trace.findings if x.severity != "note")
         return next((x for x in alarms if x.pass_number in numbers), None)
 
-    def _folding(self, run: Pass) -> Folding:
+    def origin_in(self, run: Pass) -> int | None:
+        """The node that its finding blames."""
         finding = self.finding_in(run)
-        origin = self.node_in(run, finding.pass_number, finding.node) if finding else None
-        return Folding(self.whole(run).run, origin)
+        return self.node_in(run, finding.pass_number, finding.node) if finding else None
+
+    def _folding(self, run: Pass) -> Folding:
+        return Folding(self.whole(run).run, self.origin_in(run))

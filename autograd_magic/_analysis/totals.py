@@ -54,6 +54,10 @@ def totals_by(run: Pass, keys: Iterable[Key]) -> dict[Key, Total]:
     return _slowest_first({key: total_of(run, rows) for key, rows in _rows_by(keys).items()})
 
 
+def recomputation_ns(passes: Iterable[Pass]) -> int | None:
+    return known_sum(known_sum(run.columns.recompute_ns) for run in passes)
+
+
 def module_totals(run: Pass) -> dict[str | None, Total]:
     """Each includes the modules inside it."""
     rows: dict[str | None, list[int]] = defaultdict(list)

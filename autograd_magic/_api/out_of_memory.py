@@ -10,6 +10,7 @@ from .._model import Finding, TraceData
 from .._model.memory import CATEGORIES, Memory
 from .._render import words
 from .._render.memory import largest_modules, origin, shares
+from .._torch.error_messages import OF_THE_HOST
 from .._torch.saved import identified_blocks
 from .._torch.tensors import unwatched
 
@@ -52,7 +53,7 @@ def with_holders(
 ) -> Finding:
     if trace.memory:
         on_devices = (x for name, x in trace.memory.items() if name != "cpu")
-        is_host = "DefaultCPUAllocator" in (trace.error or "") and "cpu" in trace.memory
+        is_host = OF_THE_HOST.search(trace.error or "") and "cpu" in trace.memory
         memory = trace.memory["cpu"] if is_host else next(on_devices, trace.memory.get("cpu"))
         assert memory is not None
         return _followed(finding, trace, memory, failed_at or memory.levels[-1][0])

@@ -54,13 +54,14 @@ class Plots:
         self, ax: Axes | None = None, *, pass_index: int | None = None
     ) -> Axes | FigureBase:
         """The norm of each leaf's gradient."""
+        from .._render.plots.canvas import LITERAL
         from .._render.plots.gradients import draw_gradients
 
         def draw(run: Pass) -> Axes:
             drawn = draw_gradients(self._foldings.whole(run).run, self._trace.light, ax)
             if len(self._trace.passes) > 1:
                 title = shortened(numbered_label(run, self._trace), 70)
-                drawn.set_title(title, loc="right", size=9, parse_math=False, usetex=False)
+                drawn.set_title(title, loc="right", size=9, **LITERAL)
             return drawn
 
         return self._draw(draw, ax, pass_index)

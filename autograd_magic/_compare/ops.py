@@ -132,7 +132,7 @@ class _Builder:
         return self._joined(op, [])
 
     def _joined(self, op: Op, inputs: list[Op]) -> Op:
-        op.inputs, op.order = inputs, len(self.ops)
+        op.inputs = inputs
         op.sources = [x for each in inputs for x in (each.sources if each.is_silent else (each,))]
         for each in inputs:
             each.users.append(op)

@@ -21,11 +21,16 @@ _KINKED = re.compile(
 """Ops whose derivative jumps."""
 
 
+def _through_silent(op: Op, neighbours: Callable[[Op], list[Op]]) -> list[Op]:
+    """Its neighbours, and those beyond each silent one."""
+    found = list(neighbours(op))
+    for each in found:
+        found += neighbours(each) if each.is_silent else ()
+    return found
+
+
 def _loud_users(op: Op) -> list[Op]:
-    users = list(op.users)
-    for each in users:
-        users += each.users if each.is_silent else ()
-    return [x for x in users if not x.is_silent]
+    return [x for x in _through_silent(op, attrgetter("users")) if not x.is_silent]
 
 
 def _has_the_same_users(op: Op) -> bool:
@@ -96,9 +101,7 @@ class Flow:
 
     def _is_residue(self, op: Op, own: Sketch, other: Sketch) -> bool:
         """As the gradient of a bias before a batch norm is, which is zero in exact arithmetic."""
-        earlier = list(self.before(op))
-        for each in earlier:
-            earlier += self.before(each) if each.is_silent else ()
+        earlier = _through_silent(op, self.before)
         makers = [op] if self._is_forward else [x for x in earlier if not x.is_silent]
         if all(x.kind in _CANNOT_CANCEL for x in makers):
             return False

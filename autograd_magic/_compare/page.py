@@ -1,15 +1,11 @@
 """A comparison as HTML that needs no script."""
 
-import base64
-from collections.abc import Callable
 from functools import partial
 from html import escape
 
-from matplotlib.axes import Axes
-
 from .._model import TraceData
 from .._render.legible import legible
-from .._render.plots.canvas import rendered
+from .._render.static_html import picture_html
 from .pictures import draw_coloured_graph, draw_errors
 from .traces import TraceComparison
 from .words import Section, Side, headline, module_rows, sections
@@ -29,11 +25,6 @@ def _side(side: Side) -> str:
     return f'<b>{what}</b><br><code style="white-space:pre-wrap">{line}</code>'
 
 
-def _picture(draw: Callable[[], Axes], description: str) -> str:
-    source = f"data:image/png;base64,{base64.b64encode(rendered(draw, 'png')).decode()}"
-    return f'<p><img alt="{description}" style="max-width:100%" src="{source}"></p>'
-
-
 def _section(section: Section) -> str:
     rows = _row("a", "b", tag="th") + "".join(_row(*map(_side, pair)) for pair in section.sides)
     table = f'<table style="width:100%;table-layout:fixed">{rows}</table>'
@@ -46,15 +37,16 @@ def _section(section: Section) -> str:
 def as_html(found: TraceComparison) -> str:
     parts = [f"<h3>{escape(headline(found))}</h3>"]
     parts += [f"<p>{escape(notice)}</p>" for notice in found.notices]
-    parts += [_section(x) for x in sections(found) if x.is_of_values]
+    said = list(sections(found))
+    parts += [_section(x) for x in said if x.is_of_values]
     if (passes := found.passes) and passes.points:
-        parts.append(_picture(partial(draw_errors, passes), "The error along the graph"))
+        parts.append(picture_html(partial(draw_errors, passes), "The error along the graph"))
         if len(passes.a.nodes) <= _MOST_NODES_DRAWN and not passes.is_same:
             (run,) = legible(TraceData(passes=[passes.a])).passes
             parts.append(
-                _picture(partial(draw_coloured_graph, passes, run), "The graph of a, by error")
+                picture_html(partial(draw_coloured_graph, passes, run), "The graph of a, by error")
             )
-    parts += [_section(x) for x in sections(found) if not x.is_of_values]
+    parts += [_section(x) for x in said if not x.is_of_values]
     if modules := "".join(_row(*map(escape, row)) for row in module_rows(found)):
         heads = _row("Module", "Backward time, a → b", "Saved memory, a → b", tag="th")
         parts.append(f'<table style="margin-left:0">{heads}{modules}</table>')

@@ -69,7 +69,7 @@ def _compare_values(
         for op in first
         if op in values.errors or op in gradients.errors
     ]
-    lone = [(x, x in own) for own in [set(first)] for x in (*first, *second) if _is_lone_leaf(x)]
+    lone = [(x, ops is first) for ops in (first, second) for x in ops if _is_lone_leaf(x)]
     if _are_rearranged(lone, tolerance.of_gradients()):
         lone = []
     lone = [(x, is_a) for x, is_a in lone if x.grad and length(x.grad)]

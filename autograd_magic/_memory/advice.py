@@ -1,14 +1,13 @@
 """What would lower a peak, found by replaying the lives of storages as a change would make them."""
 
 import math
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from .._model import Location
-from .._model.memory import Advice
+from .._model.memory import LAYER_NUMBER, Advice
 from .._model.words import size
 from .ledger import BEFORE, NEVER, Life, Span, Window, peak_of, total
 
@@ -19,7 +18,6 @@ _HALF = ("float16", "bfloat16")
 _PRODUCTS = ("bmm", "baddbmm")
 _SOFTMAXES = ("softmax", "safe_softmax")
 """The second is that of `scaled_dot_product_attention` in its plain form."""
-_MEMBER = re.compile(r"\.(\d+)(?=\.|$)")
 
 Changes = dict[Life, list[Span]]
 
@@ -41,7 +39,8 @@ class Adviser:
         self._window, self._module_of, self._at = window, module_of, window.peak[0]
         self._made = [x for x in window.lives if x.born != BEFORE]
         self._made.sort(key=lambda life: life.born)
-        self._next_birth = _next_of([x.born for x in self._made])
+        self._births = [x.born for x in self._made]
+        self._forward = [x for x in self._made if x.stage == "forward"]
 
     def advice(self, optimizer: Mapping[str, Any], has_failed: bool) -> list[Advice]:
         is_trained = any(life.is_in_a_pass for life in self._made)
@@ -56,21 +55,22 @@ class Adviser:
         peak, best = total(self._window.peak), dict[str, Advice]()
         for kind, message, changes, location in ideas:
             spans = (x for life in self._window.lives for x in changes.get(life, (life,)))
-            saving = peak - peak_of(spans, self._window.start)[0]
+            saving = peak - peak_of(spans, self._window.start)
             if saving > max(_WORTH_SAYING * peak, best[kind].saved_bytes if kind in best else 0):
                 best[kind] = Advice(kind, message, saving, location)
         return sorted(best.values(), key=lambda advice: -advice.saved_bytes)
 
     def _after(self, use: int) -> int:
         """Just after the op that began then."""
-        return self._next_birth(use) + 1
+        at = bisect_left(self._births, use)
+        return (self._births[at] if at < len(self._births) else use) + 1
 
     def _checkpoints(self) -> Iterator[Idea]:
         families: dict[str, dict[str | None, int]] = {}
         held: dict[str, int] = {}
-        for life in (x for x in self._made if x.stage == "forward"):
+        for life in self._forward:
             module = self._module_of(life)
-            for match in _MEMBER.finditer(module or ""):
+            for match in LAYER_NUMBER.finditer(module or ""):
                 family = match.string[: match.start()]
                 families.setdefault(family, {})[module] = int(match[1])
                 held[family] = held.get(family, 0) + life.nbytes * (life.category == "saved")
@@ -80,10 +80,9 @@ class Adviser:
             count = max(members.values()) + 1
             if any(module != f"{family}.{at}" for module, at in members.items()):
                 yield self._of_blocks([family], families)
-                if not any(_is_inside(family, x) or _is_inside(x, family) for x in stacks):
-                    stacks += (
-                        [family] if held[family] > _WORTH_SAYING * total(self._window.peak) else []
-                    )
+                overlaps = any(_is_inside(family, x) or _is_inside(x, family) for x in stacks)
+                if not overlaps and held[family] > _WORTH_SAYING * total(self._window.peak):
+                    stacks.append(family)
             elif (parts := round(math.sqrt(count))) > 1:
                 how = f"Call `{family}` through checkpoint_sequential, in {parts} segments."
                 segments = {x: at // (count // parts) for x, at in members.items()}
@@ -102,8 +101,7 @@ class Adviser:
 
     def _checkpointing(self, message: str, units: Mapping[str | None, object]) -> Idea:
         changes: Changes = {}
-        forward = (x for x in self._made if x.stage == "forward")
-        for unit, group in groupby(forward, lambda life: units.get(self._module_of(life))):
+        for unit, group in groupby(self._forward, lambda life: units.get(self._module_of(life))):
             lives = list(group)
             end = lives[-1].born
             inner = [x for x in lives if x.category == "saved" and x.last_forward_use <= end]
@@ -116,7 +114,7 @@ class Adviser:
 
     def _attention(self) -> Iterator[Idea]:
         """Its scores and weights lie between two batched products, with a softmax among them."""
-        forward = [x for x in self._made if x.stage == "forward"]
+        forward = self._forward
         products = [at for at, x in enumerate(forward) if x.op in _PRODUCTS]
         weights: list[Life] = []
         changes: Changes = {}
@@ -240,8 +238,4 @@ def _is_like(life: Life, scores: Life) -> bool:
     shape, wanted = life.spec.shape, scores.spec.shape
     if not (shape and wanted) or shape[-1] != wanted[-1]:
         return False
-    return 0.5 <= math.prod(shape) / math.prod(wanted) <= 2
-
-
-def _next_of(times: list[int]) -> Callable[[int], int]:
-    return lambda time: times[at] if (at := bisect_left(times, time)) < len(times) else time
+    return 0.5 <= _elements(life) / _elements(scores) <= 2

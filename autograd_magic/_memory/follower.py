@@ -19,6 +19,7 @@ from .._runtime.sites import NOWHERE, SeenModule, Site
 from .._torch import allocations
 from .._torch.creation import next_sequence_number
 from .._torch.faults import Report, report_errors, report_fault
+from .._torch.optimizer_state import trained_by
 from .._torch.optimizer_steps import watch_steps
 from .._torch.saved import saved_since
 from .._torch.tensors import unwatched
@@ -126,7 +127,7 @@ class Follower:
                 for life in self.meet(value):
                     life.name = life.name or name
             elif isinstance(value, Optimizer):
-                lives = (x for weight in holders.parameters_of(value) for x in self.meet(weight))
+                lives = (x for weight in trained_by(value) for x in self.meet(weight))
                 if any(life.category == "parameters" for life in lives):
                     self.mark(holders.state_of(value), "optimizer")
 
@@ -246,7 +247,7 @@ class Follower:
             self.optimizer_settings = dict(optimizer.defaults)
             maker, self._unseen_maker = self._unseen_maker, None
             self.mark(holders.state_of(optimizer), "optimizer")
-            self.mark_weights(holders.parameters_of(optimizer))
+            self.mark_weights(trained_by(optimizer))
             self._unseen_maker = maker
             self.look_at_variables(frame)
 

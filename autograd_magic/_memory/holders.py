@@ -28,10 +28,6 @@ def state_of(optimizer: Optimizer) -> Iterator[Tensor]:
             yield from (x for x in members if isinstance(x, Tensor))
 
 
-def parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    return [x for group in vars(optimizer).get("param_groups", ()) for x in group["params"]]
-
-
 def tensors_of(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
     """Each with a name, and with the gradients of leaves."""
     named: list[tuple[str, Tensor]] = []

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from .._model import TensorSpec
@@ -43,18 +44,14 @@ class Span(NamedTuple):
     died: int
 
 
-def peak_of(spans: Iterable[Span | Life], start: int) -> tuple[int, int]:
-    """The highest level from `start` on, and when it is first reached."""
-    changes: Counter[int] = Counter({start: 0})
+def peak_of(spans: Iterable[Span | Life], start: int) -> int:
+    """The highest level from `start` on."""
+    changes: Counter[int] = Counter()
     for span in spans:
         if span.died > max(span.born, start):
             changes[max(span.born, start)] += span.nbytes
             changes[span.died] -= span.nbytes
-    level, peak, when = 0, 0, start
-    for time in sorted(changes):
-        if (level := level + changes[time]) > peak:
-            peak, when = level, time
-    return peak, when
+    return max(accumulate((changes[time] for time in sorted(changes)), initial=0))
 
 
 def _levels(lives: Iterable[Life], start: int, end: int) -> Iterator[Level]:

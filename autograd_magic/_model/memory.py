@@ -11,7 +11,7 @@ from .words import size
 Category = Literal["parameters", "gradients", "optimizer", "saved", "other"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 Stage = Literal["forward", "backward", "optimizer"]
-_LAYER_NUMBER = re.compile(r"\.\d+(?=\.|$)")
+LAYER_NUMBER = re.compile(r"\.(\d+)(?=\.|$)")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _by_module(blocks: list[Block]) -> tuple[tuple[str, int], ...]:
     sizes = Counter[str]()
     for block in blocks:
         if block.module:
-            sizes[_LAYER_NUMBER.sub(".*", block.module)] += block.nbytes
+            sizes[LAYER_NUMBER.sub(".*", block.module)] += block.nbytes
     return tuple(sizes.most_common())
 
 

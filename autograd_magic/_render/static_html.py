@@ -43,7 +43,7 @@ def static_html(
     if trace.memory:
         from .plots.memory import draw_levels
 
-        parts.append(_picture(lambda: draw_levels(trace), "Memory over time, by category"))
+        parts.append(picture_html(lambda: draw_levels(trace), "Memory over time, by category"))
         listed = escape("\n".join(memory_lines(trace, _MAX_HOLDINGS)))
         parts.append(f'<pre style="white-space:pre-wrap">{listed}</pre>')
     if run is not None:
@@ -86,13 +86,13 @@ def _pictures(trace: TraceData, foldings: Foldings, run: Pass, view: str | None)
     from .plots.timeline import draw_timeline
 
     def timeline() -> str:
-        return _picture(lambda: draw_timeline(trace), "What each thread ran, over time")
+        return picture_html(lambda: draw_timeline(trace), "What each thread ran, over time")
 
     graph = _paragraph(summary.NOT_RECORDED)
     if run.nodes:
         draw = partial(draw_pass, trace, foldings, run)
         which = f". {summary.numbered_label(run, trace)}" if len(trace.passes) > 1 else ""
-        graph = _picture(draw, escape(f"The backward graph, folded by module{which}"))
+        graph = picture_html(draw, escape(f"The backward graph, folded by module{which}"))
     elif len(trace.passes) > 1:
         graph = _paragraph(summary.numbered_label(run, trace)) + graph
     if view == "timeline":
@@ -103,7 +103,7 @@ def _pictures(trace: TraceData, foldings: Foldings, run: Pass, view: str | None)
         yield from [graph, timeline()]
 
 
-def _picture(draw: Callable[[], "Axes"], description: str) -> str:
+def picture_html(draw: Callable[[], "Axes"], description: str) -> str:
     from .plots.canvas import rendered
 
     source = "data:image/png;base64," + base64.b64encode(rendered(draw)).decode()

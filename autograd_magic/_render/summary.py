@@ -4,9 +4,9 @@ import re
 
 from .._analysis.counting import tally
 from .._analysis.gaps import dropped_count
-from .._analysis.totals import known_sum
+from .._analysis.totals import known_sum, recomputation_ns
 from .._analysis.whole_passes import block_of, is_of_checkpoint
-from .._model import DroppedPasses, Finding, Pass, Thread, TraceData
+from .._model import DroppedPasses, Finding, Location, Pass, Thread, TraceData
 from . import words
 
 NO_BACKWARD = "No backward pass ran, so there is no graph to show."
@@ -61,7 +61,7 @@ def _costs(passes: list[Pass]) -> list[str]:
     costs = ["time unknown" if host_ns is None else f"{words.duration(host_ns)} in nodes"]
     if device_ns is not None:
         costs = [f"{costs[0]} on the host", f"{words.duration(device_ns)} on devices"]
-    if again := known_sum(known_sum(run.columns.recompute_ns) for run in passes):
+    if again := recomputation_ns(passes):
         costs.append(f"{words.duration(again)} recomputing")
     saved = [sum(s.nbytes for s in run.saved) for run in passes if run.saved is not None]
     if saved:
@@ -87,13 +87,21 @@ def named_label(run: Pass, trace: TraceData) -> str:
     return f"nested backward() in {block}" if block else pass_label(run, trace)
 
 
+def quoted(location: Location | None, trace: TraceData) -> str:
+    text = f": {words.shortened(location.text, 100)}" if location and location.text else ""
+    return words.place(location, trace) + text
+
+
+def finding_heading(finding: Finding, trace: TraceData) -> str:
+    where = f" at {quoted(finding.location, trace)}" if finding.location else ""
+    return f"{finding.severity.capitalize()} [{finding.kind}]{where}"
+
+
 def picture_title(run: Pass, finding: Finding | None, trace: TraceData) -> str:
     """Which pass a picture is of, and what went wrong in it. Empty if there is nothing to say."""
     parts = [numbered_label(run, trace)] if len(trace.passes) > 1 else []
     if finding is not None:
-        where = f" at {words.place(finding.location, trace)}" if finding.location else ""
-        code = f": {finding.location.text}" if finding.location and finding.location.text else ""
-        parts.append(f"{finding.severity.capitalize()} [{finding.kind}]{where}{code}")
+        parts.append(finding_heading(finding, trace))
     return "\n".join(words.shortened(part, 110) for part in parts)
 
 

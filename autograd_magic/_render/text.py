@@ -9,8 +9,8 @@ from .._analysis.fingerprint import fingerprint
 from .._analysis.gaps import gaps
 from .._analysis.ops import LEAF, op_name
 from .._analysis.thread_activity import explain_threads
-from .._analysis.totals import known_sum, line_totals
-from .._model import Finding, Location, Pass, TraceData
+from .._analysis.totals import line_totals, recomputation_ns
+from .._model import Finding, Pass, TraceData
 from . import summary, words
 from .legible import legible
 from .memory import memory_lines
@@ -52,17 +52,11 @@ def findings_text(trace: TraceData) -> str:
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
-def _quoted(location: Location | None, trace: TraceData) -> str:
-    text = f": {words.shortened(location.text, 100)}" if location and location.text else ""
-    return words.place(location, trace) + text
-
-
 def _finding(finding: Finding, trace: TraceData) -> Iterator[str]:
-    where = f" at {_quoted(finding.location, trace)}" if finding.location else ""
-    yield f"{finding.severity.capitalize()} [{finding.kind}]{where}"
+    yield summary.finding_heading(finding, trace)
     yield f"  {finding.message}"
     for label, location in finding.related.items():
-        yield f"  {label}: {_quoted(location, trace)}"
+        yield f"  {label}: {summary.quoted(location, trace)}"
     if named := summary.pass_of(finding, trace):
         yield f"  In {named}."
     yield f"  Fix: {finding.fix}"
@@ -77,7 +71,7 @@ def _terms(trace: TraceData) -> Iterator[str]:
     for term in terms[:_MAX_LISTED]:
         numbers = (term.value, term.grad_norm, term.cosine and round(term.cosine, 2))
         written = "".join(f"{words.UNKNOWN if x is None else f'{x:.2g}':>9}" for x in numbers)
-        yield f"{written}  {term.op or 'term'}, {_quoted(term.location, trace)}"
+        yield f"{written}  {term.op or 'term'}, {summary.quoted(term.location, trace)}"
 
 
 def _passes(trace: TraceData) -> Iterator[str]:
@@ -137,7 +131,7 @@ def _listed(label: str, items: list[str], most: int = _MAX_LISTED) -> str | None
 
 def _busiest_lines(trace: TraceData) -> Iterator[str]:
     nodes = tally([line for run in trace.passes for line in run.columns.location])
-    ranked = sorted((-count, _quoted(line, trace)) for line, count in nodes.items())
+    ranked = sorted((-count, summary.quoted(line, trace)) for line, count in nodes.items())
     if ranked:
         yield "Lines with the most nodes:"
     for count, line in ranked[:_MAX_LISTED]:
@@ -148,10 +142,10 @@ def _slowest_lines(trace: TraceData) -> Iterator[str]:
     totals = line_totals(trace)
     if totals:
         yield "Slowest lines in backward:"
-    if again := known_sum(known_sum(run.columns.recompute_ns) for run in trace.passes):
+    if again := recomputation_ns(trace.passes):
         yield f"  {words.duration(again):>8}  for checkpoints to compute their blocks again"
     for line, total in islice(totals.items(), _MAX_LISTED):
         times = f"{words.duration(total.host_ns):>8}"
         if total.device_ns is not None:
             times += f" host, {words.duration(total.device_ns):>8} device"
-        yield f"  {times}  {words.counted(total.nodes, 'node'):>12}  {_quoted(line, trace)}"
+        yield f"  {times}  {words.counted(total.nodes, 'node'):>12}  {summary.quoted(line, trace)}"

@@ -118,6 +118,7 @@ TOO_DEEP = re.compile("(?i)recursion")
 NO_MEMORY = re.compile(
     r"(?i)out of memory|can't allocate memory|not enough memory|ALLOC_FAILED|^\w*MemoryError\b"
 )
+OF_THE_HOST = re.compile("DefaultCPUAllocator")
 ASKED_FOR = re.compile(r"(?i)(?:tried|unable) to allocate ([\d.]+ \w+)")
 KERNEL_FAILED = re.compile(
     "device-side assert|illegal (memory access|instruction)|misaligned address|launch failure"

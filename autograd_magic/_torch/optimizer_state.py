@@ -18,6 +18,10 @@ def groups_of(optimizer: Optimizer) -> list[dict[str, Any]]:
     return [group for group in groups if type(group) is dict] if type(groups) is list else []
 
 
+def trained_by(optimizer: Optimizer) -> list[Tensor]:
+    return [x for group in vars(optimizer).get("param_groups", ()) for x in group["params"]]
+
+
 def size_of(tensor: Tensor) -> int:
     """Zero where asking would run a subclass's code."""
     return tensor.numel() if is_readable(tensor) else 0

@@ -13,6 +13,7 @@ from .callers import CLIPPING_GLOBALS
 from .creation import MODULE_CALL
 from .modules import own_parameters
 from .op_kinds import Op
+from .optimizer_state import trained_by
 from .tracebacks import entries, is_ours
 
 _MOST_ITEMS = 16
@@ -52,7 +53,7 @@ def scene_of(error: BaseException, is_users: Callable[[FrameType], bool]) -> Sce
     holder = _holder(beneath)
     optimizer = type(holder).__name__ if isinstance(holder, Optimizer) else None
     if isinstance(holder, Optimizer):
-        tensors = [x for group in vars(holder).get("param_groups", ()) for x in group["params"]]
+        tensors = trained_by(holder)
     elif holder is not None and op is None:
         tensors = list(nn.Module.parameters(holder))
     else:

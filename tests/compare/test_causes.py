@@ -10,13 +10,12 @@ from torch.utils.checkpoint import checkpoint
 
 import autograd_magic as am
 from benchmarks.workloads import gpt
+from tests.support import oracles
 
 
 def traced(step, seed=0, **options):
     torch.manual_seed(seed)
-    with am.record(**{"values": True, **options}) as recording:
-        step()
-    return recording.trace
+    return oracles.traced(step, **{"values": True, **options})
 
 
 def text_of(node):

@@ -2,14 +2,13 @@
 
 import torch
 
-import autograd_magic as am
+from tests.support import oracles
 
 
 def traced(step, **options):
-    with am.record(memory=True, **options) as recording:
-        step()
-    assert not any("Could not" in x for x in recording.trace.notices), recording.trace.notices
-    return recording.trace
+    trace = oracles.traced(step, memory=True, **options)
+    assert not any("Could not" in x for x in trace.notices), trace.notices
+    return trace
 
 
 def followed(step, device="cpu"):

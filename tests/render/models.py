@@ -3,15 +3,13 @@
 import torch
 from torch import nn
 
-import autograd_magic as am
 from benchmarks.workloads import gpt
+from tests.support import oracles
 
 
 def traced(step, **options):
     torch.manual_seed(0)
-    with am.record(**options) as recording:
-        step()
-    return recording.trace
+    return oracles.traced(step, **options)
 
 
 def _stage(before, after):

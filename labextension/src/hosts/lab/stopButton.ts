@@ -11,12 +11,14 @@ export function addStopButton(panel: NotebookPanel): void {
   const item = new Widget();
   item.addClass("autograd-magic-toolbar-stop");
   item.node.append(button);
+  const isOurs = () =>
+    [...(panel.content.model?.cells ?? [])].some((cell) =>
+      USES_US.test(cell.sharedModel.getSource()),
+    );
   const update = () => {
-    const cells = [...(panel.content.model?.cells ?? [])];
-    const isOurs = cells.some((cell) => USES_US.test(cell.sharedModel.getSource()));
     // After a reload, a busy kernel has not said what it is.
     const status = panel.sessionContext.session?.kernel?.status;
-    button.hidden = !(isOurs && (status === "busy" || status === "unknown"));
+    button.hidden = !((status === "busy" || status === "unknown") && isOurs());
   };
   update();
   panel.sessionContext.statusChanged.connect(update, item);
